@@ -1,0 +1,110 @@
+/* The simulated NIC's control interface: what a test can count, break and hold.
+ * A program needs no link to the library: simnic() is NULL unless it is preloaded. */
+#ifndef SIMNIC_H
+#define SIMNIC_H
+
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The one device, and the addresses of its interfaces. Port 2 needs the two-ports profile. */
+#define SIMNIC_DEVICE "sim0"
+#define SIMNIC_NETDEV "simeth1"
+#define SIMNIC_ADDR "127.0.10.1"
+#define SIMNIC_ADDR6 "::1"
+#define SIMNIC_PORT2_NETDEV "simeth2"
+#define SIMNIC_PORT2_ADDR "127.0.20.1"
+/* Belongs to no interface: resolving it ends in RDMA_CM_EVENT_ADDR_ERROR. */
+#define SIMNIC_UNREACHABLE_ADDR "127.0.99.1"
+
+/* Calls that acquire something or do work. SIMNIC_ANY_CALL fails one of these. */
+#define SIMNIC_WORK_CALLS(X)                                                                       \
+	X(ibv_get_device_list) X(ibv_open_device) X(ibv_query_device) X(ibv_query_port)            \
+	X(ibv_query_gid) X(ibv_query_pkey) X(ibv_fork_init) X(ibv_alloc_pd) X(ibv_reg_mr)          \
+	X(ibv_create_comp_channel) X(ibv_create_cq) X(ibv_resize_cq) X(ibv_req_notify_cq)          \
+	X(ibv_create_srq) X(ibv_create_qp) X(ibv_modify_qp) X(ibv_query_qp) X(ibv_create_ah)       \
+	X(ibv_attach_mcast) X(ibv_post_send) X(ibv_post_recv) X(ibv_post_srq_recv)                 \
+	X(rdma_get_devices) X(rdma_getaddrinfo) X(rdma_create_event_channel) X(rdma_create_id)     \
+	X(rdma_bind_addr) X(rdma_listen) X(rdma_resolve_addr) X(rdma_resolve_route)                \
+	X(rdma_set_option) X(rdma_migrate_id) X(rdma_create_qp) X(rdma_init_qp_attr)               \
+	X(rdma_connect) X(rdma_accept) X(rdma_establish) X(rdma_reject) X(rdma_disconnect)         \
+	X(rdma_join_multicast) X(getifaddrs)
+
+/* Calls that a program repeats while it waits, and calls that release. They fail only when
+ * asked for by kind, since the first vary in number and the second leak by failing. */
+#define SIMNIC_OTHER_CALLS(X)                                                                      \
+	X(ibv_poll_cq) X(ibv_get_cq_event) X(ibv_get_async_event) X(rdma_get_cm_event)             \
+	X(ibv_dealloc_pd) X(ibv_dereg_mr) X(ibv_destroy_comp_channel) X(ibv_destroy_cq)            \
+	X(ibv_destroy_srq) X(ibv_destroy_qp) X(ibv_destroy_ah) X(ibv_detach_mcast)                 \
+	X(rdma_leave_multicast)
+
+#define SIMNIC_CALL_ENUMERATOR(name) SIMNIC_##name,
+enum simnic_call {
+	SIMNIC_WORK_CALLS(SIMNIC_CALL_ENUMERATOR)
+	SIMNIC_OTHER_CALLS(SIMNIC_CALL_ENUMERATOR)
+	SIMNIC_ANY_CALL,
+};
+
+enum simnic_object {
+	SIMNIC_CONTEXT, /* from ibv_open_device; rdma_cm's own context is not counted */
+	SIMNIC_PD,
+	SIMNIC_MR,
+	SIMNIC_COMP_CHANNEL,
+	SIMNIC_CQ,
+	SIMNIC_SRQ,
+	SIMNIC_QP,
+	SIMNIC_AH,
+	SIMNIC_MCAST, /* attachments and rdma_cm joins */
+	SIMNIC_CM_CHANNEL,
+	SIMNIC_CM_ID,
+	SIMNIC_CM_EVENT, /* read and not yet acknowledged */
+	SIMNIC_LIST,	 /* device lists and rdma_addrinfo results */
+	SIMNIC_ANY_OBJECT,
+};
+
+struct simnic {
+	/* Whether SIMNIC_PROFILE names this profile. The variable is read at the first call. */
+	bool (*has_profile)(const char *name);
+
+	/* Fails the nth call of a kind from now (1 is the next) with an errno, once; 0 disarms. */
+	void (*fail_nth)(enum simnic_call kind, uint64_t nth, int error);
+	/* The name of the call that failed since the last fail_nth, or NULL. */
+	const char *(*failed_call)(void);
+
+	/* Calls so far. One ibv_post_send is one doorbell. SIMNIC_ANY_CALL sums the work calls. */
+	uint64_t (*calls)(enum simnic_call kind);
+	/* Completions written to CQs so far, errors and flushes included. */
+	uint64_t (*send_completions)(void);
+	uint64_t (*recv_completions)(void);
+	/* Objects that exist now. */
+	uint64_t (*live)(enum simnic_object kind);
+	/* Heap bytes that those objects hold, and how often the simulated NIC has allocated. */
+	uint64_t (*heap_bytes)(void);
+	uint64_t (*allocations)(void);
+	/* Verbs rules broken so far. Each is also printed on standard error. */
+	uint64_t (*violations)(void);
+
+	/* Raises IBV_EVENT_PORT_ERR or _ACTIVE. While a port is down, its RC requests end in
+	 * IBV_WC_RETRY_EXC_ERR and its datagrams are lost. */
+	void (*set_port)(uint8_t port, bool up);
+	/* Raises IBV_EVENT_DEVICE_FATAL and RDMA_CM_EVENT_DEVICE_REMOVAL, and moves every QP to
+	 * error. From then on only polls, posts (which flush) and releases succeed. */
+	void (*device_fatal)(void);
+	/* Ends every connection as the death of its passive or its active side would: that
+	 * side's QP goes to error, and both ids get RDMA_CM_EVENT_DISCONNECTED. */
+	void (*drop_connections)(bool passive_side);
+
+	/* While on, a new QP takes the number of the QP most recently destroyed. */
+	void (*reuse_qp_numbers)(bool on);
+	/* While on, posted sends stay in flight. Turning it off delivers them in order. */
+	void (*hold_delivery)(bool on);
+};
+
+static inline const struct simnic *simnic(void)
+{
+	/* A null handle is glibc's RTLD_DEFAULT, which only _GNU_SOURCE would name. */
+	return (const struct simnic *)dlsym(NULL, "simnic_control");
+}
+
+#endif
