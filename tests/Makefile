@@ -1,0 +1,19 @@
+# Builds the integration suite: every C file under api/, as one program.
+
+OUT ?= ../target/tests
+CFLAGS ?= -O1 -g
+FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -MMD -MP -Iapi -I../include -I.
+
+SOURCES := $(sort $(shell find api -name '*.c'))
+OBJECTS := $(SOURCES:api/%.c=$(OUT)/obj/%.o)
+
+# The directories are prerequisites so that removing a file relinks; -rdynamic names
+# the functions in a failure's backtrace.
+$(OUT)/api: $(OBJECTS) $(sort $(dir $(SOURCES)))
+	$(CC) $(LDFLAGS) -rdynamic -o $@ $(OBJECTS) -lfabric -lpthread -ldl
+
+$(OUT)/obj/%.o: api/%.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+
+-include $(OBJECTS:.o=.d)

@@ -1,0 +1,226 @@
+/* Picks the cases that apply to this rig and runs each in a process of its own. */
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "harness.h"
+
+#define DEFAULT_TIMEOUT 60
+#define MAX_JOBS 16
+/* Two guests cannot agree on free ports, so each case has two fixed ones from here. */
+#define PAIR_PORTS 7000
+
+static const char usage[] =
+	"usage: api [OPTION...] [PATTERN...]\n"
+	"Runs the cases whose names contain a PATTERN (a shell glob) and apply to this rig.\n"
+	"  --list                 name them instead\n"
+	"  --all                  with --list: whatever the rig\n"
+	"  --basic                only those that the stock provider passes too\n"
+	"  --light                leave out the long ones\n"
+	"  --pair server|client   the two-guest cases\n"
+	"  --jobs N               run N at a time\n"
+	"  --verbose              show the output and time of passed cases too\n";
+
+struct job {
+	const struct test_case *test;
+	pid_t pid;
+	int output;
+	int64_t started;
+};
+
+static struct test_case *cases;
+static struct job jobs[MAX_JOBS];
+static int list, all, basic, light, verbose, max_jobs = 1;
+static int running, passed, failed;
+
+/* Kept in name order, so that two guests agree on it. */
+void register_case(struct test_case *test)
+{
+	struct test_case **at = &cases;
+
+	while (*at && strcmp((*at)->name, test->name) < 0)
+		at = &(*at)->next;
+	test->next = *at;
+	*at = test;
+}
+
+static bool applies(const struct test_case *test)
+{
+	if ((basic && !(test->tags & BASIC)) || (light && test->tags & HEAVY))
+		return false;
+	if (all)
+		return true;
+	if (!(test->tags & PAIR) != (role == SINGLE))
+		return false;
+	if (test->profile)
+		return on_sim() && !getenv("SIMNIC_PROFILE");
+	if (test->tags & RXE)
+		return !on_sim() && getenv("RUSTVERBS_TEST_NETDEV");
+	return on_sim() || !(test->tags & SIM);
+}
+
+static bool matches(const char *name, char **patterns)
+{
+	char glob[256];
+
+	for (char **pattern = patterns; *pattern; pattern++) {
+		snprintf(glob, sizeof(glob), "*%s*", *pattern);
+		if (!fnmatch(glob, name, 0))
+			return true;
+	}
+	return !*patterns;
+}
+
+static void set_environment(const struct test_case *test, int port)
+{
+	char number[8];
+
+	snprintf(number, sizeof(number), "%d", port);
+	/* Stock's name for the setting reaches both providers. */
+	setenv("FI_VERBS_DGRAM_NAME_SERVER_PORT", number, 1);
+	setenv("FI_PROVIDER", "rustverbs", 0);
+	setenv("FI_LOG_LEVEL", "warn", 0);
+	if (test->profile)
+		setenv("SIMNIC_PROFILE", test->profile, 1);
+	for (size_t i = 0; i < COUNT(test->env) && test->env[i]; i++)
+		putenv((char *)test->env[i]);
+}
+
+__attribute__((noreturn)) static void run_case(const struct test_case *test, int output)
+{
+	int pair_port = PAIR_PORTS + 2 * (passed + failed);
+
+	setpgid(0, 0);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	/* Some of libfabric's dependencies catch these to write backtrace files. */
+	for (const int *fatal = (const int[]){ SIGSEGV, SIGBUS, SIGILL, SIGABRT, 0 }; *fatal; fatal++)
+		signal(*fatal, SIG_DFL);
+	dup2(output, STDOUT_FILENO);
+	dup2(output, STDERR_FILENO);
+	alarm(test->timeout ? test->timeout : DEFAULT_TIMEOUT);
+
+	set_environment(test, role == SINGLE ? free_port() : pair_port);
+	if (role != SINGLE)
+		link_guests(pair_port + 1);
+	test->body();
+	if (role != SINGLE)
+		meet(other_guest);
+	close_all();
+	if (on_sim())
+		check_sim_clean();
+	exit(0);
+}
+
+static void show_output(int output)
+{
+	FILE *file = fdopen(dup(output), "r");
+	char line[4096];
+
+	rewind(file);
+	while (fgets(line, sizeof(line), file))
+		printf("    %s", line);
+	fclose(file);
+}
+
+static void report(const struct job *job, int status)
+{
+	printf("%s %s\n", status ? "FAIL" : "ok", job->test->name);
+	if (status || verbose) {
+		show_output(job->output);
+		printf("    after %d ms\n", (int)(now_ms() - job->started));
+	}
+	if (WIFSIGNALED(status))
+		printf("    %s\n",
+		       WTERMSIG(status) == SIGALRM ? "timed out" : strsignal(WTERMSIG(status)));
+	fflush(stdout);
+	++*(status ? &failed : &passed);
+}
+
+static void wait_until_running(int most)
+{
+	while (running > most) {
+		struct job *job = jobs;
+		siginfo_t ended;
+		int status;
+
+		/* Not reaped yet, so that the id still names the case's process group. */
+		OK(waitid(P_ALL, 0, &ended, WEXITED | WNOWAIT));
+		while (job < jobs + running && job->pid != ended.si_pid)
+			job++;
+		if (job < jobs + running)
+			kill(-job->pid, SIGKILL);
+		waitpid(ended.si_pid, &status, 0);
+		if (job == jobs + running)
+			continue;
+		report(job, status);
+		close(job->output);
+		*job = jobs[--running];
+	}
+}
+
+static void start(const struct test_case *test)
+{
+	bool alone = test->tags & (ALONE | LAST | PAIR);
+
+	wait_until_running(alone ? 0 : max_jobs - 1);
+	struct job job = { test, 0, memfd_create("output", MFD_CLOEXEC), now_ms() };
+
+	OK(fcntl(job.output, F_SETFL, O_APPEND));
+	CHECK_GE(job.pid = fork(), 0);
+	if (!job.pid)
+		run_case(test, job.output);
+	jobs[running++] = job;
+	if (alone)
+		wait_until_running(0);
+}
+
+static bool parse_options(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "list", no_argument, &list, 1 },	  { "all", no_argument, &all, 1 },
+		{ "basic", no_argument, &basic, 1 },	  { "light", no_argument, &light, 1 },
+		{ "verbose", no_argument, &verbose, 1 },  { "pair", required_argument, NULL, 'p' },
+		{ "jobs", required_argument, NULL, 'j' }, { 0 },
+	};
+
+	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+		if (option == 'j')
+			max_jobs = atoi(optarg);
+		else if (option == 'p' && !strcmp(optarg, "server"))
+			role = SERVER;
+		else if (option == 'p' && !strcmp(optarg, "client"))
+			role = CLIENT;
+		else if (option)
+			return false;
+	}
+	return max_jobs >= 1 && max_jobs <= MAX_JOBS && (list || !all);
+}
+
+int main(int argc, char **argv)
+{
+	if (!parse_options(argc, argv)) {
+		fputs(usage, stderr);
+		return 2;
+	}
+	for (unsigned last = 0; last <= LAST; last += LAST) {
+		for (struct test_case *test = cases; test; test = test->next) {
+			if ((test->tags & LAST) != last || !applies(test) ||
+			    !matches(test->name, argv + optind))
+				continue;
+			if (list)
+				puts(test->name);
+			else
+				start(test);
+		}
+	}
+	if (list)
+		return 0;
+	wait_until_running(0);
+	printf("%d passed, %d failed\n", passed, failed);
+	return failed || !passed;
+}
