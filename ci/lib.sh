@@ -46,3 +46,11 @@ cached() {
 		die "failed: $activity; the whole log is $dir.log"
 	}
 }
+
+# conda_install PACKAGE...: makes ./env from conda-forge's packages.
+conda_install() {
+	local conda
+	conda=$(command -v micromamba mamba conda | sed -n 1p) || true
+	[[ -n $conda ]] || die "conda-forge's $* needs micromamba, mamba or conda on the PATH"
+	"$conda" create -y -q -p "$PWD/env" --override-channels -c conda-forge "$@"
+}
