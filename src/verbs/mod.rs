@@ -1,0 +1,28 @@
+//! Owning wrappers over libibverbs and librdmacm. Children keep their parents alive.
+
+use std::ptr::NonNull;
+
+use crate::error::{Error, Result};
+use crate::log::log;
+
+/// The result of a call that returns NULL and sets `errno` on failure.
+fn created<T>(object: *mut T) -> Result<NonNull<T>> {
+    NonNull::new(object).ok_or_else(Error::last)
+}
+
+/// The result of a call that returns an error number, or -1 and sets `errno`.
+fn checked(status: i32) -> Result<()> {
+    match status {
+        0 => Ok(()),
+        -1 => Err(Error::last()),
+        number => Err(Error::new(number)),
+    }
+}
+
+/// Runs a destructor. A passing failure would leak the object and all its parents, so there is
+/// a second try; after that only a log line is left to give.
+fn destroy(what: &str, mut call: impl FnMut() -> i32) {
+    if let Err(error) = checked(call()).or_else(|_| checked(call())) {
+        log!(FI_LOG_WARN, FI_LOG_DOMAIN, "cannot destroy a {what}: {error}");
+    }
+}
