@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Reporting for the test scripts. Every check is a line, "ok NAME" or
+# "FAIL NAME"; the outermost script counts those lines and closes on the total.
+
+passed=0 failed=0 failures=()
+
+# check NAME COMMAND...: one check, whose output is shown only if it fails.
+check() {
+	local name=$1 log
+	shift
+	log=$(mktemp)
+	# As a job, because errexit is off inside a condition.
+	"$@" >"$log" 2>&1 &
+	if wait $!; then
+		echo "ok $name"
+	else
+		echo "FAIL $name"
+		tail -n 60 "$log" | sed 's/^/    /'
+	fi
+	rm "$log"
+}
+
+outermost() { [[ -z ${RUSTVERBS_IN_STAGE:-} ]]; }
+heading() { ! outermost || echo "== $*"; }
+
+# stage TITLE COMMAND...: runs a command that prints checks, and counts them.
+# One that fails without naming a check, or names none, counts as a failure.
+stage() {
+	local title=$1 start=$SECONDS log status=0 good bad
+	local side='^((server|client): )?'
+	shift
+	log=$(mktemp)
+	heading "$title"
+	(RUSTVERBS_IN_STAGE=1 "$@" 2>&1 | sed -uE "/${side}[0-9]+ passed, [0-9]+ failed/d" | tee "$log") &
+	wait $! || status=$?
+	good=$(grep -cE "${side}ok |^test .* \.\.\. ok$" "$log") || true
+	mapfile -t bad < <(grep -E "${side}FAIL |^test .* \.\.\. (FAILED|ignored)" "$log")
+	if ((${#bad[@]} == 0 && (status != 0 || good == 0))); then
+		bad=("FAIL $title: status $status after $good checks")
+		echo "${bad[0]}"
+	fi
+	passed=$((passed + good)) failed=$((failed + ${#bad[@]}))
+	failures+=("${bad[@]/#/$title: }")
+	heading "$title: $good ok, ${#bad[@]} not, $((SECONDS - start)) s"
+	rm "$log"
+}
+
+close_on_total() {
+	if outermost && ((failed)); then printf '%s\n' "== Failures" "${failures[@]}"; fi
+	echo "$passed passed, $failed failed"
+	((failed == 0))
+}
