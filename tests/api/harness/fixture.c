@@ -174,15 +174,18 @@ fi_addr_t insert(struct side *side, struct name name)
 	return addr;
 }
 
-struct side *open_server(const struct opts *opts)
+struct side *listen_on(struct side *side)
 {
-	struct side *side = open_side(FI_EP_MSG, opts);
-
 	OK(fi_passive_ep(side->fabric, side->info, &side->pep, side));
 	OWN(side->pep);
 	OK(fi_pep_bind(side->pep, &side->eq->fid, 0));
 	OK(fi_listen(side->pep));
 	return side;
+}
+
+struct side *open_server(const struct opts *opts)
+{
+	return listen_on(open_side(FI_EP_MSG, opts));
 }
 
 struct side *open_client(struct name server, const struct opts *opts)

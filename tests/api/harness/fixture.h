@@ -100,6 +100,7 @@ fi_addr_t insert(struct side *side, struct name name);
 /* A MSG side whose pep listens on a free port, and a side to connect to a name from. */
 struct side *open_server(const struct opts *opts);
 struct side *open_client(struct name server, const struct opts *opts);
+struct side *listen_on(struct side *side);
 
 /* Each starts its half of a connection; FI_CONNECTED is left for the caller to read. */
 struct fid_ep *start_connect(struct side *client, void *context);
