@@ -7,6 +7,9 @@ FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -MMD -MP -Iapi -I../incl
 SOURCES := $(sort $(shell find api -name '*.c'))
 OBJECTS := $(SOURCES:api/%.c=$(OUT)/obj/%.o)
 
+all: $(OUT)/api $(patsubst programs/%.c,$(OUT)/%,$(wildcard programs/*.c))
+.PHONY: all
+
 # The directories are prerequisites so that removing a file relinks; -rdynamic names
 # the functions in a failure's backtrace.
 $(OUT)/api: $(OBJECTS) $(sort $(dir $(SOURCES)))
@@ -15,5 +18,10 @@ $(OUT)/api: $(OBJECTS) $(sort $(dir $(SOURCES)))
 $(OUT)/obj/%.o: api/%.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+
+# Programs that cases start, which must not be linked with libfabric.
+$(OUT)/%: programs/%.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $< -ldl
 
 -include $(OBJECTS:.o=.d)

@@ -169,6 +169,6 @@ bool listens_on(int port)
 const char *unreachable_addr(void)
 {
 	/* A guest has no route beyond its own link. */
-	CHECK(on_sim() || getenv("RUSTVERBS_TEST_NETDEV"));
+	CHECK(on_sim() || getenv("RUSTVERBS_GUEST"));
 	return on_sim() ? SIMNIC_UNREACHABLE_ADDR : "198.51.100.99";
 }

@@ -60,7 +60,7 @@ static bool applies(const struct test_case *test)
 	if (test->profile)
 		return on_sim() && !getenv("SIMNIC_PROFILE");
 	if (test->tags & RXE)
-		return !on_sim() && getenv("RUSTVERBS_TEST_NETDEV");
+		return !on_sim() && getenv("RUSTVERBS_GUEST");
 	return on_sim() || !(test->tags & SIM);
 }
 
