@@ -59,7 +59,7 @@ enum simnic_object {
 	SIMNIC_CM_CHANNEL,
 	SIMNIC_CM_ID,
 	SIMNIC_CM_EVENT, /* read and not yet acknowledged */
-	SIMNIC_LIST,	 /* device lists and rdma_addrinfo results */
+	SIMNIC_LIST,	 /* device lists */
 	SIMNIC_ANY_OBJECT,
 };
 
