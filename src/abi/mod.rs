@@ -1,4 +1,5 @@
 //! The C face of the provider: ops tables and entry points, which convert once and delegate.
 
+mod extension;
 mod handle;
 mod unsupported;
