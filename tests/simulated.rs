@@ -1,0 +1,113 @@
+//! Runs the C suite and the examples on the release library over the simulated NIC.
+//! Needs no root, device or guest.
+
+mod support;
+
+use std::env;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use support::{LIBRARY, ROOT, run};
+
+const SUITE: &str = "target/tests/api";
+/// `SIMNIC_ADDR` in `simnic.h`.
+const ADDRESS: &str = "127.0.10.1";
+
+static JOBS: LazyLock<String> = LazyLock::new(|| {
+    std::thread::available_parallelism().map_or(1, |n| n.get().min(8)).to_string()
+});
+
+static BUILT: LazyLock<()> = LazyLock::new(|| {
+    for directory in ["tests/simnic", "tests", "examples"] {
+        run(Command::new("make").args(["-s", "-j", &JOBS, "-C", directory]));
+    }
+});
+
+/// A command with the simulated NIC beneath it, and none of the caller's fabric settings.
+fn simulated(program: &str) -> Command {
+    LazyLock::force(&BUILT);
+    let mut command = Command::new(program);
+    for (name, _) in env::vars_os() {
+        let prefixes = ["FI_", "SIMNIC_", "RUSTVERBS_TEST_"];
+        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    command
+        .env("LD_PRELOAD", Path::new(ROOT).join("target/simnic/libsimnic.so"))
+        .env("FI_PROVIDER_PATH", LIBRARY.parent().expect("the library is in a directory"));
+    command
+}
+
+/// Runs one suite at a time, since each fills the machine, and prints its closing line.
+fn suite(command: &mut Command) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let output = run(command.args(["--jobs", &JOBS]));
+    let closing = output.lines().last().unwrap_or_default();
+    assert!(closing.ends_with(" passed, 0 failed"), "{output}");
+    println!("{closing}");
+}
+
+#[test]
+fn whole_suite_on_roce_v2() {
+    suite(&mut simulated(SUITE));
+}
+
+macro_rules! profiles {
+    ($($test:ident: $profile:literal,)*) => {$(
+        #[test]
+        fn $test() {
+            suite(simulated(SUITE).env("SIMNIC_PROFILE", $profile).arg("--light"));
+        }
+    )*};
+}
+
+profiles! {
+    suite_on_roce_v1: "roce-v1",
+    suite_on_infiniband_without_grh: "ib",
+    suite_on_infiniband_with_grh: "ib-grh",
+    suite_on_two_ports: "two-ports",
+    suite_without_inline_data: "no-inline",
+    suite_with_one_sge: "one-sge",
+}
+
+/// A simulated NIC that only our provider could use would prove little.
+#[test]
+fn stock_provider_passes_the_basic_transfers() {
+    for profile in ["roce-v2", "ib"] {
+        suite(
+            simulated(SUITE)
+                .envs([("FI_PROVIDER", "verbs"), ("SIMNIC_PROFILE", profile)])
+                .arg("--basic"),
+        );
+    }
+}
+
+#[test]
+fn suite_under_valgrind() {
+    suite(simulated("valgrind").args([
+        "--quiet",
+        "--error-exitcode=99",
+        "--leak-check=full",
+        "--show-leak-kinds=definite",
+        "--errors-for-leak-kinds=definite",
+        "--fair-sched=yes",
+        SUITE,
+        "--light",
+    ]));
+}
+
+#[test]
+fn examples_name_their_senders() {
+    for profile in ["roce-v2", "ib,no-inline"] {
+        let free = TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr());
+        let port = free.expect("a free port").port().to_string();
+        let output = run(simulated("examples/check")
+            .env("SIMNIC_PROFILE", profile)
+            .env("FI_RUSTVERBS_DGRAM_NAME_SERVER_PORT", port)
+            .arg(ADDRESS));
+        assert!(output.ends_with("5 passed, 0 failed\n"), "{output}");
+    }
+}
