@@ -54,3 +54,7 @@ conda_install() {
 	[[ -n $conda ]] || die "conda-forge's $* needs micromamba, mamba or conda on the PATH"
 	"$conda" create -y -q -p "$PWD/env" --override-channels -c conda-forge "$@"
 }
+
+# Stock verbs searches the kernel's symbols for GPU support whenever libfabric
+# starts, which costs an emulated guest 0.7 s in every process.
+hide_kernel_symbols() { ! in_guest || mount --bind /dev/null /proc/kallsyms; }
