@@ -1,7 +1,11 @@
 //! rustverbs: a libfabric provider over verbs RC and UD.
 
 mod abi;
+mod addr;
 mod error;
+mod info;
 mod log;
+mod os;
+mod settings;
 mod sys;
 mod verbs;

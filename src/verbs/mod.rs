@@ -1,6 +1,10 @@
 //! Owning wrappers over libibverbs and librdmacm. Children keep their parents alive.
 
+mod device;
+
 use std::ptr::NonNull;
+
+pub use device::{Context, Device, DeviceList, GidEntry, owner_of};
 
 use crate::error::{Error, Result};
 use crate::log::log;

@@ -1,0 +1,3 @@
+//! Thin wrappers over system calls and the C library.
+
+pub mod host;
