@@ -1,0 +1,87 @@
+/* The command line: bench [--raw] MEASURE WORKLOAD/THREADING[/PEERS]...
+ * FI_PROVIDER picks the provider. Each result is a line of METRIC/JOB and a number. */
+#include <errno.h>
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "bench.h"
+
+#define LENGTH(array) (sizeof(array) / sizeof(*(array)))
+
+static const struct workload workloads[] = {
+	{ "single", .messages = 1 },
+	{ "window", .messages = WINDOW },
+	{ "inject", WINDOW, .send = BY_INJECT },
+	{ "dgram", WINDOW, .datagram = true },
+	{ "idle", .messages = 0 },
+	{ "more", WINDOW, .send = BY_CHAIN },
+	{ "shared", WINDOW, .shared_receives = true },
+	{ "fromconn", WINDOW, .shared_receives = true, .read = BY_READFROMCONN },
+	{ "shared-from", WINDOW, .shared_receives = true, .read = BY_READFROM },
+	{ "dgram-from", WINDOW, .datagram = true, .read = BY_READFROM },
+};
+
+static const struct {
+	const char *name;
+	measure *run;
+} measures[] = {
+	{ "instructions", count_instructions }, { "time", time_messages },
+	{ "device", count_device_work },	{ "threads", time_threads },
+	{ "peers", weigh_peers },		{ "getinfo", time_getinfo },
+};
+
+void fail(const char *what, long code)
+{
+	fprintf(stderr, "bench: %s: %s\n", what, fi_strerror((int)labs(code)));
+	_exit(1);
+}
+
+void *zeroed(size_t size)
+{
+	size_t page = getpagesize();
+	void *memory = aligned_alloc(page, (size + page - 1) / page * page);
+
+	if (!memory)
+		fail("aligned_alloc", ENOMEM);
+	return memset(memory, 0, size);
+}
+
+static struct job parse_job(const char *label)
+{
+	struct job job = { .label = label, .peers = 1 };
+	char name[32], threading[8];
+
+	if (sscanf(label, "%31[^/]/%7[^/]/%u", name, threading, &job.peers) < 2 || !job.peers)
+		fail(label, EINVAL);
+	job.thread_safe = !strcmp(threading, "safe");
+	for (size_t i = 0; i < LENGTH(workloads); i++)
+		if (!strcmp(workloads[i].name, name))
+			job.workload = workloads[i];
+	if (!job.workload.name || (!job.thread_safe && strcmp(threading, "domain")))
+		fail(label, EINVAL);
+	return job;
+}
+
+int main(int argc, char **argv)
+{
+	bool raw = argc > 1 && !strcmp(argv[1], "--raw");
+	char **word = argv + 1 + raw;
+	measure *run = NULL;
+
+	for (size_t i = 0; *word && i < LENGTH(measures); i++)
+		if (!strcmp(measures[i].name, *word))
+			run = measures[i].run;
+	if (!run)
+		fail("usage: bench [--raw] MEASURE WORKLOAD/domain|safe[/PEERS]...", EINVAL);
+	while (*++word) {
+		struct job job = parse_job(*word);
+
+		run(raw ? &raw_verbs : &libfabric, &job);
+	}
+	/* Nothing was closed, and some releases' destructors do not expect that. */
+	fflush(stdout);
+	_exit(0);
+}
