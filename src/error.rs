@@ -27,6 +27,7 @@ impl Error {
     pub const NODEV: Self = Self::new(libc::ENODEV);
     pub const NOMEM: Self = Self::new(libc::ENOMEM);
     pub const NOPROTOOPT: Self = Self::new(libc::ENOPROTOOPT);
+    pub const NOSPC: Self = Self::new(libc::ENOSPC);
     pub const NOSYS: Self = Self::new(libc::ENOSYS);
     pub const NOTCONN: Self = Self::new(libc::ENOTCONN);
     pub const OPNOTSUPP: Self = Self::new(libc::EOPNOTSUPP);

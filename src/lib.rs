@@ -5,6 +5,8 @@ mod addr;
 mod error;
 mod info;
 mod log;
+mod mr;
+mod names;
 mod os;
 mod settings;
 mod sys;

@@ -1,3 +1,7 @@
 //! Thin wrappers over system calls and the C library.
 
+pub mod fork;
 pub mod host;
+pub mod memory;
+pub mod userfault;
+pub mod worker;

@@ -1,10 +1,12 @@
 //! Owning wrappers over libibverbs and librdmacm. Children keep their parents alive.
 
 mod device;
+mod memory;
 
 use std::ptr::NonNull;
 
 pub use device::{Context, Device, DeviceList, GidEntry, owner_of};
+pub use memory::{Pd, Region};
 
 use crate::error::{Error, Result};
 use crate::log::log;

@@ -1,0 +1,98 @@
+//! A thread of the provider's own, which takes no signal and talks to its owner over a socket.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread::{Builder, JoinHandle};
+use std::time::Instant;
+
+use super::fork::Origin;
+
+/// Dropping it ends the thread's input, and waits for the thread.
+pub struct Worker {
+    socket: UnixStream,
+    thread: Option<JoinHandle<()>>,
+    origin: Origin,
+}
+
+impl Worker {
+    /// `work` gets the other end of [`Self::socket`], and must return when that reads as ended.
+    pub fn start(name: &str, work: impl FnOnce(UnixStream) + Send + 'static) -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let builder = Builder::new().name(name.into());
+        let thread = without_signals(|| builder.spawn(|| work(theirs)))?;
+        Ok(Self { socket, thread: Some(thread), origin: Origin::here() })
+    }
+
+    pub fn socket(&self) -> &UnixStream {
+        &self.socket
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let thread = self.thread.take();
+        if self.origin.is_here() {
+            let _ = self.socket.shutdown(Shutdown::Both);
+            thread.map(JoinHandle::join);
+        } else {
+            // The thread and the connection are the parent's.
+            std::mem::forget(thread);
+        }
+    }
+}
+
+/// A new thread inherits its creator's mask, so it never runs with a signal unblocked.
+fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is written before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let result = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
+        result
+    }
+}
+
+/// How many threads the process has, if that can be told without a system call. glibc has
+/// exported its count, for debuggers, since 2.34.
+pub fn thread_count() -> Option<u32> {
+    static COUNT: LazyLock<Option<&AtomicU32>> = LazyLock::new(|| {
+        // SAFETY: where the symbol exists, it is an `unsigned int` that glibc changes atomically.
+        unsafe {
+            libc::dlsym(libc::RTLD_DEFAULT, c"__nptl_nthreads".as_ptr())
+                .cast::<AtomicU32>()
+                .as_ref()
+        }
+    });
+    COUNT.map(|count| count.load(Ordering::Acquire))
+}
+
+/// A descriptor that [`wait`] watches for input, end of input, or an error.
+#[repr(transparent)]
+pub struct Input(libc::pollfd);
+
+impl Input {
+    pub fn new(descriptor: &impl AsRawFd) -> Self {
+        Self(libc::pollfd { fd: descriptor.as_raw_fd(), events: libc::POLLIN, revents: 0 })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.0.revents != 0
+    }
+}
+
+/// Sleeps until an input is ready or the deadline has passed. It may return early.
+pub fn wait(inputs: &mut [Input], deadline: Option<Instant>) {
+    let timeout = deadline.map_or(-1, |deadline| {
+        let left = deadline.saturating_duration_since(Instant::now());
+        left.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)
+    });
+    // SAFETY: `Input` is a `pollfd`, and the count is the slice's.
+    unsafe { libc::poll(inputs.as_mut_ptr().cast(), inputs.len() as libc::nfds_t, timeout) };
+}
