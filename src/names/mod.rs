@@ -54,7 +54,7 @@ impl Drop for Held {
 pub fn claim(addr: UdAddr) -> Result<Claim> {
     let settings = settings::get();
     let (port, service) = (settings.name_server_port, addr.service);
-    if !settings.use_name_server || port == 0 {
+    if !settings.use_name_server {
         log!(FI_LOG_INFO, FI_LOG_EP_CTRL, "the name server is off: service {service} is unlisted");
         return Ok(Claim { _held: None });
     }
