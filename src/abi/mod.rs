@@ -2,4 +2,8 @@
 
 mod extension;
 mod handle;
+mod info;
+mod malloc;
+mod nic;
+mod provider;
 mod unsupported;

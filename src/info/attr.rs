@@ -1,8 +1,10 @@
 //! `fi_info` and its attributes as owned values. Fields have their C names, and zero means
 //! "not specified", as it does in C.
 
+use std::fmt;
 use std::sync::Arc;
 
+use super::mismatch::{Checked, mismatch};
 use super::nic::Nic;
 use crate::addr::Address;
 use crate::sys;
@@ -15,12 +17,35 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// From the C `enum fi_ep_type`.
+    pub fn from_ep_type(ep_type: u32) -> Checked<Option<Self>> {
+        let refused = |asked: &dyn fmt::Display| {
+            Err(mismatch("ep_attr.type", asked, "FI_EP_MSG and FI_EP_DGRAM"))
+        };
+        match ep_type {
+            sys::FI_EP_UNSPEC => Ok(None),
+            sys::FI_EP_MSG => Ok(Some(Self::Msg)),
+            sys::FI_EP_DGRAM => Ok(Some(Self::Dgram)),
+            sys::FI_EP_RDM => refused(&"FI_EP_RDM (which ofi_rxm and ofi_rxd add)"),
+            other => refused(&other),
+        }
+    }
+
     /// The C `enum fi_ep_type`.
     pub fn ep_type(self) -> u32 {
         match self {
             Self::Msg => sys::FI_EP_MSG,
             Self::Dgram => sys::FI_EP_DGRAM,
         }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Msg => "FI_EP_MSG",
+            Self::Dgram => "FI_EP_DGRAM",
+        })
     }
 }
 

@@ -87,6 +87,10 @@ impl Port {
         }
     }
 
+    pub(super) fn is(&self, device: &str, number: u8) -> bool {
+        self.device == device && self.number == number
+    }
+
     /// The address of a datagram endpoint here that has no queue pair yet.
     pub fn datagram_address(&self, service: u16) -> UdAddr {
         let Self { gid, lid, pkey, sl, .. } = *self;

@@ -134,3 +134,7 @@ pub fn replace_verbs() -> bool {
     });
     *REPLACE
 }
+
+pub fn provider_name() -> &'static CStr {
+    if replace_verbs() { c"verbs" } else { c"rustverbs" }
+}

@@ -1,0 +1,236 @@
+//! Converts `fi_info` to and from [`Info`].
+//!
+//! Attributes are touched only as far as libfabric 1.17 defines them, which every later release
+//! keeps as a prefix, and are allocated by the running library, which knows their full sizes.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::{self, NonNull};
+use std::{mem, slice};
+
+use super::{malloc, nic};
+use crate::addr::{Address, SockAddr, UdAddr};
+use crate::error::{Error, Result};
+use crate::info::{
+    Checked, DomainAttr, EpAttr, FabricAttr, Info, Kind, RxAttr, TxAttr, is_sockaddr_format,
+};
+use crate::log::refuse;
+use crate::os::host::read_sockaddr;
+use crate::sys;
+
+/// Defines `$read` and `$write` for the fields that a C attribute and its Rust twin share.
+macro_rules! twins {
+    ($c:ty, $rust:ident, $read:ident, $write:ident: $($field:ident)+) => {
+        fn $read(from: &$c) -> $rust {
+            let mut to = $rust::default();
+            $(to.$field = from.$field;)+
+            to
+        }
+
+        fn $write(from: &$rust, to: &mut $c) {
+            $(to.$field = from.$field;)+
+        }
+    };
+}
+
+twins!(sys::fi_tx_attr, TxAttr, tx_from_c, tx_to_c:
+    caps mode op_flags msg_order comp_order inject_size size iov_limit rma_iov_limit tclass);
+twins!(sys::fi_rx_attr, RxAttr, rx_from_c, rx_to_c:
+    caps mode op_flags msg_order comp_order size iov_limit);
+twins!(sys::fi_ep_attr, EpAttr, ep_from_c, ep_to_c:
+    protocol protocol_version max_msg_size msg_prefix_size max_order_raw_size max_order_war_size
+    max_order_waw_size tx_ctx_cnt rx_ctx_cnt auth_key_size);
+twins!(sys::fi_domain_attr, DomainAttr, domain_from_c, domain_to_c:
+    threading control_progress data_progress resource_mgmt av_type mr_key_size cq_data_size cq_cnt
+    ep_cnt tx_ctx_cnt rx_ctx_cnt max_ep_tx_ctx max_ep_rx_ctx max_ep_stx_ctx max_ep_srx_ctx cntr_cnt
+    mr_iov_limit caps mode auth_key_size max_err_data mr_cnt tclass);
+twins!(sys::fi_fabric_attr, FabricAttr, fabric_from_c, fabric_to_c: prov_version api_version);
+
+/// Reads an info that a program passes to open something. NULL is `FI_EINVAL`.
+///
+/// # Safety
+/// `info` is NULL or a valid `fi_info`.
+pub unsafe fn read(info: *const sys::fi_info) -> Result<Info> {
+    // SAFETY: the caller's promise.
+    unsafe { info.as_ref().map_or(Err("the info is NULL".into()), |info| convert(info)) }
+        .map_err(|reason| refuse!(FI_LOG_CORE, Error::INVAL, "{reason}"))
+}
+
+/// Reads the hints of `fi_getinfo`, less the addresses that a node or service takes the place of.
+///
+/// # Safety
+/// `hints` is NULL or a valid `fi_info`.
+pub unsafe fn read_hints(hints: *const sys::fi_info, flags: u64, named: bool) -> Checked<Info> {
+    // SAFETY: the caller's promise.
+    let Some(mut hints) = (unsafe { hints.as_ref().copied() }) else {
+        return Ok(Info::no_hints());
+    };
+    match (named, flags & sys::FI_SOURCE != 0) {
+        (true, true) => hints.src_addr = ptr::null_mut(),
+        (true, false) => hints.dest_addr = ptr::null_mut(),
+        (false, _) => {}
+    }
+    // SAFETY: the copy points where the original does.
+    let mut info = unsafe { convert(&hints) }?;
+    if hints.domain_attr.is_null() {
+        info.domain = Info::no_hints().domain;
+    }
+    Ok(info)
+}
+
+/// # Safety
+/// Every pointer in `info` is NULL or valid.
+unsafe fn convert(info: &sys::fi_info) -> Checked<Info> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let ep = info.ep_attr.as_ref().copied().unwrap_or_default();
+        let domain = info.domain_attr.as_ref().copied().unwrap_or_default();
+        let fabric = info.fabric_attr.as_ref().copied().unwrap_or_default();
+        let kind = Kind::from_ep_type(ep.type_)?;
+        let address = |field: &str, addr: *mut c_void, len: usize| {
+            let bytes = (!addr.is_null()).then(|| slice::from_raw_parts(addr.cast(), len.min(128)));
+            let decoded = bytes.map(|bytes| decode(bytes, info.addr_format, kind));
+            decoded.transpose().map_err(|_| {
+                format!("{field}: {len} bytes are no address of addr_format {}", info.addr_format)
+            })
+        };
+        Ok(Info {
+            caps: info.caps,
+            mode: info.mode,
+            addr_format: info.addr_format,
+            src: address("src_addr", info.src_addr, info.src_addrlen)?,
+            dest: address("dest_addr", info.dest_addr, info.dest_addrlen)?,
+            handle: info.handle.expose_provenance(),
+            tx: read_tx(info.tx_attr),
+            rx: read_rx(info.rx_attr),
+            ep: EpAttr { kind, ..ep_from_c(&ep) },
+            domain: DomainAttr {
+                domain: domain.domain.expose_provenance(),
+                name: read_text(domain.name),
+                mr_mode: domain.mr_mode.cast_unsigned(),
+                ..domain_from_c(&domain)
+            },
+            fabric: FabricAttr {
+                fabric: fabric.fabric.expose_provenance(),
+                name: read_text(fabric.name),
+                prov_name: read_text(fabric.prov_name),
+                ..fabric_from_c(&fabric)
+            },
+            nic: None,
+        })
+    }
+}
+
+/// With no format, the endpoint type tells the layout, or failing that the length.
+fn decode(bytes: &[u8], format: u32, kind: Option<Kind>) -> Result<Address> {
+    let datagram = match format {
+        sys::FI_ADDR_IB_UD => true,
+        sys::FI_FORMAT_UNSPEC => {
+            kind.map_or(bytes.len() == UdAddr::LEN, |kind| kind == Kind::Dgram)
+        }
+        _ if is_sockaddr_format(format) => false,
+        _ => return Err(Error::INVAL),
+    };
+    if datagram {
+        bytes.first_chunk().map(|bytes| Address::Ud(UdAddr::from_bytes(bytes))).ok_or(Error::INVAL)
+    } else {
+        SockAddr::from_bytes(bytes).map(Address::Sock)
+    }
+}
+
+/// # Safety
+/// `attr` is NULL or valid.
+pub unsafe fn read_tx(attr: *const sys::fi_tx_attr) -> TxAttr {
+    // SAFETY: the caller's promise.
+    unsafe { attr.as_ref() }.map(tx_from_c).unwrap_or_default()
+}
+
+/// # Safety
+/// `attr` is NULL or valid.
+pub unsafe fn read_rx(attr: *const sys::fi_rx_attr) -> RxAttr {
+    // SAFETY: the caller's promise.
+    unsafe { attr.as_ref() }.map(rx_from_c).unwrap_or_default()
+}
+
+/// Reads an address that comes with no length. NULL or an unknown family is `FI_EINVAL`.
+///
+/// # Safety
+/// `addr` is NULL or points at a whole address for an endpoint of `kind`.
+pub unsafe fn read_address(kind: Kind, addr: *const c_void) -> Result<Address> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match kind {
+            Kind::Msg => read_sockaddr(addr.cast()).ok().map(Address::Sock),
+            Kind::Dgram => {
+                addr.cast::<[u8; UdAddr::LEN]>().as_ref().map(UdAddr::from_bytes).map(Address::Ud)
+            }
+        }
+    }
+    .ok_or_else(|| refuse!(FI_LOG_CORE, Error::INVAL, "the address is NULL or not one for {kind}"))
+}
+
+/// # Safety
+/// `text` is NULL or terminated.
+pub unsafe fn read_text(text: *const c_char) -> Option<String> {
+    // SAFETY: the caller's promise.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+}
+
+/// An `fi_info` for the program, which frees it with `fi_freeinfo`.
+pub fn write(info: &Info) -> Result<*mut sys::fi_info> {
+    write_list(slice::from_ref(info))
+}
+
+/// The same for a list, linked in order.
+pub fn write_list(infos: &[Info]) -> Result<*mut sys::fi_info> {
+    let mut head = ptr::null_mut();
+    let written = infos.iter().rev().try_for_each(|info| {
+        // SAFETY: NULL asks for a zeroed info with all its attributes, which is ours alone.
+        unsafe {
+            let new = NonNull::new(sys::fi_dupinfo(ptr::null())).ok_or(Error::NOMEM)?;
+            (*new.as_ptr()).next = mem::replace(&mut head, new.as_ptr());
+            fill(&mut *head, info)
+        }
+    });
+    // SAFETY: the list is whole at every step, and nobody else has seen it.
+    written.map(|()| head).inspect_err(|_| unsafe { sys::fi_freeinfo(head) })
+}
+
+/// # Safety
+/// `to` is as `fi_dupinfo(NULL)` made it.
+unsafe fn fill(to: &mut sys::fi_info, info: &Info) -> Result<()> {
+    (to.caps, to.mode, to.addr_format) = (info.caps, info.mode, info.addr_format);
+    to.handle = ptr::with_exposed_provenance_mut(info.handle);
+    (to.src_addr, to.src_addrlen) = write_address(info.src)?;
+    (to.dest_addr, to.dest_addrlen) = write_address(info.dest)?;
+    // SAFETY: all five attributes are allocated, each on its own.
+    let (tx, rx, ep, domain, fabric) = unsafe {
+        (
+            &mut *to.tx_attr,
+            &mut *to.rx_attr,
+            &mut *to.ep_attr,
+            &mut *to.domain_attr,
+            &mut *to.fabric_attr,
+        )
+    };
+    tx_to_c(&info.tx, tx);
+    rx_to_c(&info.rx, rx);
+    ep_to_c(&info.ep, ep);
+    ep.type_ = info.ep.kind.map_or(sys::FI_EP_UNSPEC, Kind::ep_type);
+    domain_to_c(&info.domain, domain);
+    domain.domain = ptr::with_exposed_provenance_mut(info.domain.domain);
+    domain.mr_mode = info.domain.mr_mode.cast_signed();
+    domain.name = malloc::text(&info.domain.name)?;
+    fabric_to_c(&info.fabric, fabric);
+    fabric.fabric = ptr::with_exposed_provenance_mut(info.fabric.fabric);
+    fabric.name = malloc::text(&info.fabric.name)?;
+    fabric.prov_name = malloc::text(&info.fabric.prov_name)?;
+    if let Some(nic) = &info.nic {
+        to.nic = nic::write(nic)?;
+    }
+    Ok(())
+}
+
+fn write_address(address: Option<Address>) -> Result<(*mut c_void, usize)> {
+    let Some(bytes) = address.map(Address::to_bytes) else { return Ok((ptr::null_mut(), 0)) };
+    Ok((malloc::bytes(&bytes)?, bytes.len()))
+}

@@ -1,0 +1,106 @@
+//! Capabilities and registration modes, which depend on each other: fi_getinfo(3), fi_mr(3).
+
+use super::mismatch::{Checked, FLAGS, MR_MODES, mismatch};
+use super::port::Limits;
+use super::{Info, Kind, version};
+use crate::sys::*;
+
+pub const COMM: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+const PRIMARY: u64 = FI_MSG | FI_RMA | FI_ATOMIC;
+const MESSAGING: u64 = FI_SEND | FI_RECV;
+const TARGET: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
+const ONE_SIDED: u64 = FI_READ | FI_WRITE | TARGET;
+/// These cost time or change what completions mean, so no program gets them unasked.
+const ON_REQUEST: u64 = FI_SOURCE | FI_SOURCE_ERR | FI_MULTICAST;
+pub const TX: u64 = PRIMARY | FI_SEND | FI_READ | FI_WRITE | FI_MULTICAST | FI_FENCE;
+pub const RX: u64 = PRIMARY | FI_RECV | TARGET | FI_SOURCE | FI_SOURCE_ERR;
+
+const MR_TARGET: u32 = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+/// Every registration mode that the provider may need.
+pub const MR_MODE: u32 = FI_MR_LOCAL | MR_TARGET;
+
+pub fn supported(kind: Kind, limits: &Limits) -> u64 {
+    let only = |present: bool, bits: u64| if present { bits } else { 0 };
+    let own = match kind {
+        Kind::Msg => FI_RMA | ONE_SIDED | FI_FENCE | only(limits.atomics, FI_ATOMIC),
+        Kind::Dgram => FI_SOURCE_ERR | only(limits.multicast, FI_MULTICAST),
+    };
+    FI_MSG | MESSAGING | FI_SOURCE | COMM | own
+}
+
+/// Every capability that `info` names or implies.
+fn asked(info: &Info) -> u64 {
+    with_modifiers(with_modifiers(info.caps) | info.tx.caps | info.rx.caps)
+}
+
+/// The capabilities of an endpoint opened with `info`.
+pub fn grant(info: &Info, supported: u64) -> Checked<u64> {
+    // Programs copy `caps` whole into either context's, so a bit on the wrong side is no error.
+    let named = FLAGS.within("caps", info.caps | info.tx.caps | info.rx.caps, supported)?;
+    let default = if info.caps & PRIMARY == 0 { supported & PRIMARY } else { 0 };
+    let caps = with_modifiers(info.caps | default) | named;
+    for (bit, partner) in [(FI_SOURCE_ERR, FI_SOURCE), (FI_MULTICAST, FI_MSG)] {
+        if caps & bit != 0 && caps & partner == 0 {
+            let (bit, partner) = (FLAGS.show(bit), FLAGS.show(partner));
+            return Err(mismatch("caps", bit, format_args!("it only with {partner}")));
+        }
+    }
+    let secondary = supported & !(PRIMARY | MESSAGING | ONE_SIDED | ON_REQUEST);
+    Ok(with_modifiers(caps) | secondary)
+}
+
+/// A primary capability with no modifier has all of them.
+fn with_modifiers(mut caps: u64) -> u64 {
+    for (primary, modifiers) in [(FI_MSG, MESSAGING), (FI_RMA | FI_ATOMIC, ONE_SIDED)] {
+        if caps & primary != 0 && caps & modifiers == 0 {
+            caps |= modifiers;
+        }
+    }
+    caps
+}
+
+/// The part of the endpoint's `caps` that a context has: `side` is [`TX`] or [`RX`], and the
+/// context's own request may narrow the primary capabilities.
+pub fn of_context(caps: u64, asked: u64, side: u64) -> u64 {
+    if asked & PRIMARY == 0 {
+        return caps & side;
+    }
+    caps & side & (with_modifiers(asked & side) | !(PRIMARY | MESSAGING | ONE_SIDED))
+}
+
+/// The outcome of matching registration modes.
+pub struct Registration {
+    pub mr_mode: u32,
+    /// `FI_LOCAL_MR` where the program says in that way that it registers local buffers.
+    pub mode: u64,
+    /// Capabilities that the program did not ask for and, with its modes, cannot have.
+    pub withheld: u64,
+}
+
+pub fn registration(hints: &Info, api_version: u32) -> Checked<Registration> {
+    let offered = hints.domain.mr_mode;
+    let lacks = |needed: &str| {
+        let offered = MR_MODES.show(offered.into());
+        Err(format!("domain_attr.mr_mode: the program offers {offered}, and {needed}"))
+    };
+    let basic = api_version < version(1, 5) || offered & FI_MR_BASIC != 0;
+    if offered & FI_MR_SCALABLE != 0 {
+        return lacks("FI_MR_SCALABLE is not supported");
+    }
+    if offered & FI_MR_BASIC != 0 && offered != FI_MR_BASIC {
+        return lacks("FI_MR_BASIC must stand alone");
+    }
+    // Stock takes the old mode bit in place of the new one at any version, and programs rely on it.
+    let mode = if basic || offered & FI_MR_LOCAL == 0 { FI_LOCAL_MR } else { 0 };
+    if hints.mode & mode != mode {
+        return lacks(if basic { "mode needs FI_LOCAL_MR" } else { "FI_MR_LOCAL is needed" });
+    }
+    if basic {
+        return Ok(Registration { mr_mode: FI_MR_BASIC, mode, withheld: 0 });
+    }
+    let withheld = if offered & MR_TARGET == MR_TARGET { 0 } else { TARGET };
+    if asked(hints) & withheld != 0 {
+        return lacks(&format!("a target of RMA needs {}", MR_MODES.show(MR_TARGET.into())));
+    }
+    Ok(Registration { mr_mode: offered & MR_MODE, mode, withheld })
+}

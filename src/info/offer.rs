@@ -1,0 +1,286 @@
+//! Matches hints against one endpoint type on one port. Pure: addresses are `route`'s job.
+
+use super::attr::dscp;
+use super::mismatch::{Checked, FLAGS, ORDERS, at_most, choice, mismatch, sized};
+use super::port::{ANY_DOMAIN, ANY_FABRIC};
+use super::{DomainAttr, EpAttr, FabricAttr, Info, Kind, Port, RxAttr, TxAttr, caps, version};
+use crate::settings::{MAX_IOV, Settings};
+use crate::sys::*;
+
+/// A write may overtake an earlier read, and so may a send.
+const MSG_ORDER: u64 = (FI_ORDER_RAR | FI_ORDER_RMA_RAR | FI_ORDER_ATOMIC_RAR)
+    | (FI_ORDER_RAW | FI_ORDER_RMA_RAW | FI_ORDER_ATOMIC_RAW)
+    | (FI_ORDER_WAW | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_WAW)
+    | (FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_SAW | FI_ORDER_SAS);
+const RX_COMP_ORDER: u64 = FI_ORDER_STRICT | FI_ORDER_DATA;
+/// The room for a GRH, in front of each datagram.
+const PREFIX_SIZE: usize = 40;
+/// `FI_PROGRESS_CONTROL_UNIFIED`, from libfabric 1.22.
+const LAST_PROGRESS: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub struct Offer<'a> {
+    pub kind: Kind,
+    pub port: &'a Port,
+    pub settings: &'a Settings,
+}
+
+impl Offer<'_> {
+    /// The result of `fi_getinfo` for `hints`, but for its addresses.
+    pub fn grant(self, hints: &Info, api_version: u32) -> Checked<Info> {
+        let fabric = self.fabric(&hints.fabric)?;
+        let mut info = self.endpoint(hints)?;
+        self.check_domain(&hints.domain, info.rx.mode)?;
+        let registration = caps::registration(hints, api_version)?;
+        info.mode |= registration.mode;
+        info.caps &= !registration.withheld;
+        info.rx.caps &= !registration.withheld;
+        if api_version < version(2, 0) {
+            (info.tx.comp_order, info.rx.comp_order) = (FI_ORDER_STRICT, RX_COMP_ORDER);
+        }
+        info.domain = self.domain(&hints.domain, info.rx.mode);
+        info.domain.mr_mode = registration.mr_mode;
+        Ok(Info { fabric, ..info })
+    }
+
+    /// `asked`, with its capabilities, modes and endpoint attributes checked and filled in.
+    pub fn endpoint(self, asked: &Info) -> Checked<Info> {
+        if let Some(other) = asked.ep.kind.filter(|&other| other != self.kind) {
+            return Err(mismatch("ep_attr.type", other, self.kind));
+        }
+        let caps = caps::grant(asked, caps::supported(self.kind, &self.port.limits))?;
+        // A context with no mode of its own has the endpoint's.
+        let rx_mode = if asked.rx.mode == 0 { asked.mode } else { asked.rx.mode }
+            & match self.kind {
+                Kind::Msg => FI_RX_CQ_DATA,
+                Kind::Dgram => FI_MSG_PREFIX,
+            };
+        Ok(Info {
+            caps,
+            mode: asked.mode & rx_mode,
+            tx: self.tx(&asked.tx, caps)?,
+            rx: self.rx(&asked.rx, caps, rx_mode)?,
+            ep: self.ep(&asked.ep, rx_mode)?,
+            nic: Some(self.port.nic.clone()),
+            ..asked.clone()
+        })
+    }
+
+    /// The info of a connection request to `listener`. That may have been made for another
+    /// device, so the program's choices are cut down to this one's limits.
+    pub fn inherit(self, listener: &Info) -> Checked<Info> {
+        let limits = &self.port.limits;
+        let supported = caps::supported(self.kind, limits);
+        let EpAttr { tx_ctx_cnt, rx_ctx_cnt, .. } = listener.ep;
+        let mut asked = listener.clone();
+        asked.ep = EpAttr { tx_ctx_cnt, rx_ctx_cnt, ..EpAttr::default() };
+        for caps in [&mut asked.caps, &mut asked.tx.caps, &mut asked.rx.caps] {
+            *caps &= supported;
+        }
+        asked.tx.size = asked.tx.size.min(limits.tx_size);
+        asked.rx.size = asked.rx.size.min(limits.rx_size);
+        asked.tx.iov_limit = asked.tx.iov_limit.min(self.tx_iov_limit());
+        asked.rx.iov_limit = asked.rx.iov_limit.min(self.rx_iov_limit());
+        let mut info = self.endpoint(&asked)?;
+        info.mode |= listener.mode & FI_LOCAL_MR;
+        info.domain = self.domain(&listener.domain, info.rx.mode);
+        info.fabric.name = Some(self.port.fabric.clone());
+        Ok(info)
+    }
+
+    fn max_msg_size(self) -> usize {
+        match self.kind {
+            Kind::Msg => self.port.max_msg_size,
+            Kind::Dgram => self.port.max_msg_size.min(self.port.mtu),
+        }
+    }
+
+    fn tx_iov_limit(self) -> usize {
+        self.port.limits.tx_sge.min(MAX_IOV)
+    }
+
+    /// A datagram receive spends one entry on the GRH, and one on catching what does not fit.
+    fn rx_iov_limit(self) -> usize {
+        let reserved = if self.kind == Kind::Dgram { 2 } else { 0 };
+        self.port.limits.rx_sge.saturating_sub(reserved).clamp(1, MAX_IOV)
+    }
+
+    fn tx(self, asked: &TxAttr, caps: u64) -> Checked<TxAttr> {
+        let Self { port, settings, .. } = self;
+        let mut op_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | caps & FI_MULTICAST;
+        // An iWARP send completes once TCP has taken it.
+        if !port.limits.iwarp {
+            op_flags |= FI_TRANSMIT_COMPLETE;
+        }
+        ORDERS.within("tx_attr.msg_order", asked.msg_order, MSG_ORDER)?;
+        let inject_size = settings.inline_size.min(self.max_msg_size());
+        let iov_limit = self.tx_iov_limit();
+        Ok(TxAttr {
+            caps: caps::of_context(caps, asked.caps, caps::TX),
+            mode: 0,
+            op_flags: FLAGS.within("tx_attr.op_flags", asked.op_flags, op_flags)?,
+            msg_order: MSG_ORDER,
+            comp_order: ORDERS.within("tx_attr.comp_order", asked.comp_order, FI_ORDER_STRICT)?,
+            inject_size: sized("tx_attr.inject_size", asked.inject_size, inject_size, inject_size)
+                .map_err(|reason| format!("{reason} (see FI_RUSTVERBS_INLINE_SIZE)"))?,
+            size: sized("tx_attr.size", asked.size, settings.tx_size, port.limits.tx_size)?,
+            iov_limit: sized(
+                "tx_attr.iov_limit",
+                asked.iov_limit,
+                settings.tx_iov_limit,
+                iov_limit,
+            )?,
+            rma_iov_limit: at_most("tx_attr.rma_iov_limit", asked.rma_iov_limit, 1)?,
+            tclass: traffic_class("tx_attr.tclass", asked.tclass)?,
+        })
+    }
+
+    fn rx(self, asked: &RxAttr, caps: u64, mode: u64) -> Checked<RxAttr> {
+        let Self { port, settings, .. } = self;
+        ORDERS.within("rx_attr.msg_order", asked.msg_order, MSG_ORDER)?;
+        let iov_limit = self.rx_iov_limit();
+        Ok(RxAttr {
+            caps: caps::of_context(caps, asked.caps, caps::RX),
+            mode,
+            op_flags: FLAGS.within("rx_attr.op_flags", asked.op_flags, FI_COMPLETION)?,
+            msg_order: MSG_ORDER,
+            comp_order: ORDERS.within("rx_attr.comp_order", asked.comp_order, RX_COMP_ORDER)?,
+            size: sized("rx_attr.size", asked.size, settings.rx_size, port.limits.rx_size)?,
+            iov_limit: sized(
+                "rx_attr.iov_limit",
+                asked.iov_limit,
+                settings.rx_iov_limit,
+                iov_limit,
+            )?,
+        })
+    }
+
+    fn ep(self, asked: &EpAttr, rx_mode: u64) -> Checked<EpAttr> {
+        let limits = &self.port.limits;
+        let (protocol, name) = match self.kind {
+            Kind::Dgram => (FI_PROTO_IB_UD, "FI_PROTO_IB_UD"),
+            Kind::Msg if limits.iwarp => (FI_PROTO_IWARP, "FI_PROTO_IWARP"),
+            Kind::Msg => (FI_PROTO_RDMA_CM_IB_RC, "FI_PROTO_RDMA_CM_IB_RC"),
+        };
+        if ![FI_PROTO_UNSPEC, protocol].contains(&asked.protocol) {
+            return Err(mismatch("ep_attr.protocol", asked.protocol, name));
+        }
+        choice("ep_attr.protocol_version", asked.protocol_version, 1)?;
+        let max = self.max_msg_size();
+        Ok(EpAttr {
+            kind: Some(self.kind),
+            protocol,
+            protocol_version: 1,
+            max_msg_size: at_most("ep_attr.max_msg_size", asked.max_msg_size, max)?,
+            msg_prefix_size: if rx_mode & FI_MSG_PREFIX == 0 { 0 } else { PREFIX_SIZE },
+            max_order_raw_size: at_most(
+                "ep_attr.max_order_raw_size",
+                asked.max_order_raw_size,
+                max,
+            )?,
+            max_order_war_size: at_most("ep_attr.max_order_war_size", asked.max_order_war_size, 0)?,
+            max_order_waw_size: at_most(
+                "ep_attr.max_order_waw_size",
+                asked.max_order_waw_size,
+                max,
+            )?,
+            tx_ctx_cnt: contexts("ep_attr.tx_ctx_cnt", asked.tx_ctx_cnt, true)?,
+            rx_ctx_cnt: contexts("ep_attr.rx_ctx_cnt", asked.rx_ctx_cnt, limits.shared_queues > 0)?,
+            auth_key_size: at_most("ep_attr.auth_key_size", asked.auth_key_size, 0)?,
+        })
+    }
+
+    /// The domain's limits, with the choices that `asked` makes.
+    fn domain(self, asked: &DomainAttr, rx_mode: u64) -> DomainAttr {
+        let limits = &self.port.limits;
+        let or = |asked: u32, default: u32| if asked == 0 { default } else { asked };
+        // On a connection, data that comes with an RMA write uses up a posted receive.
+        let cq_data = !limits.iwarp && (self.kind == Kind::Dgram || rx_mode & FI_RX_CQ_DATA != 0);
+        DomainAttr {
+            name: Some(self.port.domain_name(self.kind)),
+            threading: or(asked.threading, FI_THREAD_SAFE),
+            control_progress: or(asked.control_progress, FI_PROGRESS_AUTO),
+            data_progress: or(asked.data_progress, FI_PROGRESS_AUTO),
+            resource_mgmt: or(asked.resource_mgmt, FI_RM_ENABLED),
+            mr_key_size: size_of::<u32>(),
+            cq_data_size: if cq_data { size_of::<u32>() } else { 0 },
+            cq_cnt: limits.completion_queues,
+            ep_cnt: limits.queue_pairs,
+            tx_ctx_cnt: asked.tx_ctx_cnt.max(1024).min(limits.queue_pairs),
+            rx_ctx_cnt: asked.rx_ctx_cnt.max(1024).min(limits.queue_pairs),
+            max_ep_tx_ctx: 1,
+            max_ep_rx_ctx: 1,
+            max_ep_stx_ctx: limits.queue_pairs,
+            max_ep_srx_ctx: limits.shared_queues,
+            cntr_cnt: limits.completion_queues,
+            mr_iov_limit: 1,
+            caps: caps::COMM,
+            mode: 0,
+            auth_key_size: 0,
+            max_err_data: u8::MAX.into(),
+            mr_cnt: limits.regions,
+            domain: asked.domain,
+            av_type: asked.av_type,
+            mr_mode: asked.mr_mode,
+            tclass: asked.tclass,
+        }
+    }
+
+    fn check_domain(self, asked: &DomainAttr, rx_mode: u64) -> Checked<()> {
+        let offered = self.domain(asked, rx_mode);
+        let any = (self.kind == Kind::Msg).then_some(ANY_DOMAIN);
+        same_name("domain_attr.name", &asked.name, &self.port.domain_name(self.kind), any)?;
+        choice("domain_attr.threading", asked.threading, FI_THREAD_ENDPOINT)?;
+        choice("domain_attr.control_progress", asked.control_progress, LAST_PROGRESS)?;
+        choice("domain_attr.data_progress", asked.data_progress, LAST_PROGRESS)?;
+        choice("domain_attr.resource_mgmt", asked.resource_mgmt, FI_RM_ENABLED)?;
+        choice("domain_attr.av_type", asked.av_type, FI_AV_TABLE)?;
+        FLAGS.within("domain_attr.caps", asked.caps, offered.caps)?;
+        traffic_class("domain_attr.tclass", asked.tclass)?;
+        at_most("domain_attr.cq_data_size", asked.cq_data_size, offered.cq_data_size)
+            .map_err(|reason| format!("{reason} (a connection has 4 with mode FI_RX_CQ_DATA)"))?;
+        macro_rules! within_limits {
+            ($($field:ident)+) => {
+                $(at_most(concat!("domain_attr.", stringify!($field)), asked.$field, offered.$field)?;)+
+            };
+        }
+        // Not `mr_key_size`: the provider picks the keys, and programs give the room they have.
+        within_limits!(
+            cq_cnt ep_cnt tx_ctx_cnt rx_ctx_cnt max_ep_tx_ctx max_ep_rx_ctx max_ep_stx_ctx
+            max_ep_srx_ctx cntr_cnt mr_iov_limit auth_key_size max_err_data mr_cnt
+        );
+        Ok(())
+    }
+
+    /// libfabric itself fills in the provider's name and the versions.
+    fn fabric(self, asked: &FabricAttr) -> Checked<FabricAttr> {
+        same_name("fabric_attr.name", &asked.name, &self.port.fabric, Some(ANY_FABRIC))?;
+        let name = Some(self.port.fabric.clone());
+        Ok(FabricAttr { fabric: asked.fabric, name, ..FabricAttr::default() })
+    }
+}
+
+fn same_name(field: &str, asked: &Option<String>, own: &str, any: Option<&str>) -> Checked<()> {
+    match asked.as_deref() {
+        Some(name) if !name.eq_ignore_ascii_case(own) && Some(name) != any => {
+            Err(mismatch(field, name, own))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// An endpoint has one context in each direction, its own or a shared one.
+fn contexts(field: &str, asked: usize, can_share: bool) -> Checked<usize> {
+    match asked {
+        FI_SHARED_CONTEXT if can_share => Ok(asked),
+        FI_SHARED_CONTEXT => Err(mismatch(field, "FI_SHARED_CONTEXT", "none on this device")),
+        _ => at_most(field, asked, 1),
+    }
+}
+
+fn traffic_class(field: &str, asked: u32) -> Checked<u32> {
+    if asked != FI_TC_UNSPEC && dscp(asked).is_none() {
+        return Err(mismatch(field, format_args!("{asked:#x}"), "a label or a DSCP up to 63"));
+    }
+    Ok(asked)
+}

@@ -1,0 +1,130 @@
+//! `fi_getinfo`: every port's offers, joined with their routes, or the reasons for having none.
+
+use std::cell::OnceCell;
+
+use super::inventory::Inventory;
+use super::mismatch::Checked;
+use super::offer::Offer;
+use super::port::{ANY_DOMAIN, ANY_FABRIC};
+use super::route::{Route, Router, explain};
+use super::target::Target;
+use super::{Info, Kind, Port, caps};
+use crate::error::{Error, Result};
+use crate::log::log;
+use crate::settings::{self, Settings};
+use crate::sys;
+
+/// From libfabric 2.2, whose older releases pass it on unread.
+const FI_RESCAN: u64 = 1 << 35;
+
+pub struct Request<'a> {
+    pub api_version: u32,
+    pub node: Option<&'a str>,
+    pub service: Option<&'a str>,
+    pub flags: u64,
+    /// An error if the hints hold something that no port could offer.
+    pub hints: Checked<Info>,
+}
+
+impl Info {
+    /// What NULL hints mean: no wishes, and every mode accepted.
+    pub fn no_hints() -> Self {
+        let mut hints = Self { mode: u64::MAX, ..Self::default() };
+        hints.domain.mr_mode = caps::MR_MODE;
+        hints
+    }
+}
+
+pub fn search(request: &Request<'_>) -> Result<Vec<Info>> {
+    let inventory = Inventory::current(request.flags & FI_RESCAN != 0);
+    search_in(&inventory, settings::get(), request).map_err(|reasons| {
+        for reason in reasons {
+            log!(FI_LOG_INFO, FI_LOG_CORE, "{reason}");
+        }
+        Error::NODATA
+    })
+}
+
+/// The results, or a line for each device on why it has none.
+pub(super) fn search_in(
+    inventory: &Inventory,
+    settings: &Settings,
+    request: &Request<'_>,
+) -> std::result::Result<Vec<Info>, Vec<String>> {
+    let search = Search::new(inventory, settings, request);
+    let (mut found, mut reasons) = (Vec::new(), Vec::from_iter(inventory.fault.clone()));
+    for device in &inventory.devices {
+        let reason = match (&device.ports, &search) {
+            (Err(reason), _) | (_, Err(reason)) => reason.clone(),
+            (Ok(ports), Ok(search)) => search.device(ports, &mut found),
+        };
+        reasons.push(format!("{}: {reason}", device.name));
+    }
+    if reasons.is_empty() {
+        reasons.push(
+            "no RDMA device found: check ibv_devices, the driver, and /dev/infiniband".into(),
+        );
+    }
+    if found.is_empty() { Err(reasons) } else { Ok(found) }
+}
+
+struct Search<'a> {
+    router: Router<'a>,
+    settings: &'a Settings,
+    api_version: u32,
+    /// For each kind. A look-up may be slow, so it waits until some port matches the hints.
+    routes: [OnceCell<Checked<Vec<Route<'a>>>>; 2],
+}
+
+impl<'a> Search<'a> {
+    fn new(
+        inventory: &'a Inventory,
+        settings: &'a Settings,
+        request: &'a Request<'_>,
+    ) -> Checked<Self> {
+        let has = |flag: u64| request.flags & flag != 0;
+        let router = Router {
+            inventory,
+            hints: request.hints.as_ref()?,
+            target: Target::parse(request.node, request.service, has(sys::FI_NUMERICHOST))?,
+            passive: has(sys::FI_SOURCE),
+        };
+        Ok(Self { router, settings, api_version: request.api_version, routes: Default::default() })
+    }
+
+    /// Adds one device's results to `found`, and returns the reasons for those it lacks.
+    fn device(&self, ports: &[Port], found: &mut Vec<Info>) -> String {
+        let wanted = |kind: &Kind| self.router.hints.ep.kind.is_none_or(|asked| asked == *kind);
+        let mut reasons = Vec::new();
+        for kind in [Kind::Msg, Kind::Dgram].into_iter().filter(wanted) {
+            for port in ports {
+                if let Err(reason) = self.port(kind, port, found) {
+                    reasons.push(format!("{kind} on port {}: {reason}", port.number));
+                }
+            }
+        }
+        reasons.join("; ")
+    }
+
+    fn port(&self, kind: Kind, port: &Port, found: &mut Vec<Info>) -> Checked<()> {
+        let hints = self.router.hints;
+        let offer = Offer { kind, port, settings: self.settings }.grant(hints, self.api_version)?;
+        let routes = self.routes[kind as usize].get_or_init(|| self.router.routes(kind));
+        let mut routes =
+            routes.as_ref()?.iter().filter(|route| std::ptr::eq(route.port, port)).peekable();
+        routes.peek().ok_or(explain(kind, port))?;
+        for route in routes {
+            let (src, dest) = (Some(route.src), route.dest);
+            let mut info = Info { addr_format: route.src.format(), src, dest, ..offer.clone() };
+            if self.router.listens_anywhere(route) {
+                if found.iter().any(|earlier| earlier.src == src) {
+                    continue;
+                }
+                info.domain.name = hints.domain.name.clone().or(Some(ANY_DOMAIN.into()));
+                info.fabric.name = hints.fabric.name.clone().or(Some(ANY_FABRIC.into()));
+            }
+            found.push(info);
+        }
+        Ok(())
+    }
+}
