@@ -1,7 +1,7 @@
 //! Converts `fi_info` to and from [`Info`].
 //!
-//! Attributes are touched only as far as libfabric 1.17 defines them, which every later release
-//! keeps as a prefix, and are allocated by the running library, which knows their full sizes.
+//! The attributes of libfabric 1.17 are a prefix of every later release's. Nothing past them is
+//! written, and the running library, which knows their full sizes, allocates them.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{self, NonNull};
@@ -11,7 +11,8 @@ use super::{malloc, nic};
 use crate::addr::{Address, SockAddr, UdAddr};
 use crate::error::{Error, Result};
 use crate::info::{
-    Checked, DomainAttr, EpAttr, FabricAttr, Info, Kind, RxAttr, TxAttr, is_sockaddr_format,
+    Checked, DomainAttr, EpAttr, FabricAttr, Info, Kind, RxAttr, TxAttr, at_most,
+    is_sockaddr_format, version,
 };
 use crate::log::refuse;
 use crate::os::host::read_sockaddr;
@@ -59,7 +60,12 @@ pub unsafe fn read(info: *const sys::fi_info) -> Result<Info> {
 ///
 /// # Safety
 /// `hints` is NULL or a valid `fi_info`.
-pub unsafe fn read_hints(hints: *const sys::fi_info, flags: u64, named: bool) -> Checked<Info> {
+pub unsafe fn read_hints(
+    hints: *const sys::fi_info,
+    api_version: u32,
+    flags: u64,
+    named: bool,
+) -> Checked<Info> {
     // SAFETY: the caller's promise.
     let Some(mut hints) = (unsafe { hints.as_ref().copied() }) else {
         return Ok(Info::no_hints());
@@ -73,8 +79,34 @@ pub unsafe fn read_hints(hints: *const sys::fi_info, flags: u64, named: bool) ->
     let mut info = unsafe { convert(&hints) }?;
     if hints.domain_attr.is_null() {
         info.domain = Info::no_hints().domain;
+    } else {
+        // SAFETY: the hints are as the program's version of the API defines them.
+        unsafe { refuse_later_fields(hints.domain_attr.cast(), api_version) }?;
     }
     Ok(info)
+}
+
+/// `fi_domain_attr` as of libfabric 2.0. A program may have less of it, so no reference is made.
+#[repr(C)]
+struct LaterDomainAttr {
+    original: sys::fi_domain_attr,
+    max_ep_auth_key: usize,
+    max_group_id: u32,
+}
+
+/// # Safety
+/// `attr` has every field that `api_version` defines.
+unsafe fn refuse_later_fields(attr: *const LaterDomainAttr, api_version: u32) -> Checked<()> {
+    // SAFETY: each field is read only from the version that added it.
+    unsafe {
+        if api_version >= version(1, 20) {
+            at_most("domain_attr.max_ep_auth_key", (*attr).max_ep_auth_key, 0)?;
+        }
+        if api_version >= version(2, 0) {
+            at_most("domain_attr.max_group_id", (*attr).max_group_id as usize, 0)?;
+        }
+    }
+    Ok(())
 }
 
 /// # Safety

@@ -121,7 +121,8 @@ unsafe extern "C" fn getinfo(
         }
         settings::load(&variable);
         // SAFETY: as above.
-        let hints = unsafe { read_hints(hints, flags, node.is_some() || service.is_some()) };
+        let hints =
+            unsafe { read_hints(hints, api_version, flags, node.is_some() || service.is_some()) };
         let (node, service) = (node.as_deref(), service.as_deref());
         *results =
             write_list(&info::search(&Request { api_version, node, service, flags, hints })?)?;

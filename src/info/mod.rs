@@ -14,7 +14,7 @@ mod target;
 mod tests;
 
 pub use attr::{DomainAttr, EpAttr, FabricAttr, Info, Kind, RxAttr, TxAttr, version};
-pub use mismatch::Checked;
+pub use mismatch::{Checked, at_most};
 pub use nic::{Nic, Pci};
 pub use port::Port;
 pub use search::{Request, search};

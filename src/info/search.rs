@@ -14,7 +14,7 @@ use crate::log::log;
 use crate::settings::{self, Settings};
 use crate::sys;
 
-/// From libfabric 2.2, whose older releases pass it on unread.
+/// From libfabric 2.2. Older releases pass the bit on unread.
 const FI_RESCAN: u64 = 1 << 35;
 
 pub struct Request<'a> {
