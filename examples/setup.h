@@ -33,10 +33,10 @@ static inline long tried(long result, const char *what)
 struct node {
 	struct fi_info *info;
 	struct fid_fabric *fabric;
-	struct fid_domain *domain;
 	struct fid_eq *eq;
+	struct fid_domain *domain;
 	struct fid_cq *txcq, *rxcq;
-	struct fid_av *av;
+	struct fid_av *av; /* for datagrams only */
 	struct fid_mr *mr;
 	char slots[SLOTS][SLOT_SIZE]; /* registered buffers */
 };

@@ -20,8 +20,7 @@ TEST(diagnostics_name_the_hint_what_was_asked_and_what_is_offered, INFO_LOG)
 	hints->ep_attr->max_msg_size = 123456;
 	find_nothing(hints);
 	CHECK_EQ(LOG_LINES(OURS, device, "max_msg_size", "123456",
-			   text("%zu", offer->ep_attr->max_msg_size)),
-		 has_profile("two-ports") ? 2 : 1);
+			   text("%zu", offer->ep_attr->max_msg_size)), 1);
 
 	find_nothing(hints_for(FI_EP_MSG, OPTS(.caps = FI_TAGGED)));
 	CHECK_LOG(OURS, device, "caps", "FI_TAGGED");

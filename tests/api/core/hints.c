@@ -93,7 +93,17 @@ TEST(hints_within_reach_are_met)
 	GRANTED(FI_EP_DGRAM, domain_attr->av_type, ==, FI_AV_MAP);
 	GRANTED(FI_EP_DGRAM, domain_attr->av_type, ==, FI_AV_TABLE);
 	GRANTED(FI_EP_DGRAM, addr_format, ==, FI_ADDR_IB_UD);
-	GRANTED(FI_EP_MSG, domain_attr->mr_mode, ==, FI_MR_BASIC);
+}
+
+TEST(hints_may_use_the_old_registration_mode)
+{
+	struct fi_info *old = hints_for(FI_EP_MSG, OPTS(.caps = FI_RMA, .mode = FI_LOCAL_MR)), *info;
+
+	old->domain_attr->mr_mode = FI_MR_BASIC;
+	info = get_info(old, NULL, NULL, 0);
+	CHECK_EQ(info->domain_attr->mr_mode, FI_MR_BASIC);
+	CHECK_FLAGS(info->mode, FI_LOCAL_MR);
+	DENIED(FI_EP_MSG, hints->domain_attr->mr_mode = FI_MR_BASIC);
 }
 
 static uint64_t caps_for(enum fi_ep_type type, uint64_t caps)
