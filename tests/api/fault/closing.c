@@ -99,6 +99,17 @@ TEST(close_cancels_receives_of_an_endpoint_never_connected)
 	expect_no_completion(side->rxcq);
 }
 
+TEST(close_of_an_address_spares_sends_already_accepted)
+{
+	struct pair p = dgram_pair(DEFAULTS);
+
+	post_recv(p.b, 0, 8, CTX(1));
+	OK(send_with(p.a, 0, 8, CTX(2), FI_MORE));
+	OK(fi_av_remove(p.a->av, &p.a->peer, 1, 0));
+	expect_completion(p.a->txcq, CTX(2));
+	expect_completion(p.b->rxcq, CTX(1));
+}
+
 static void *wait_for_ever(void *cq)
 {
 	struct fi_cq_data_entry entry;

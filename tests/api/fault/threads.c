@@ -49,6 +49,16 @@ static void reap_receives(bool sleeping)
 	}
 }
 
+/* Plain sends take a path of their own, which must not overtake another thread's chain. */
+static ssize_t send_number(int number)
+{
+	void *context = (void *)(uintptr_t)number;
+	struct fi_msg msg = { &(struct iovec){ &number, 4 }, NULL, 1, p.a->peer, context, 0 };
+
+	return number % 2 ? fi_sendmsg(p.a->ep, &msg, FI_INJECT | FI_MORE) :
+			    fi_send(p.a->ep, &number, 4, NULL, p.a->peer, context);
+}
+
 /* A message is claimed only while a receive awaits it, so that no datagram is dropped. */
 static void *post_and_read(void *id)
 {
@@ -58,10 +68,7 @@ static void *post_and_read(void *id)
 		if (number < traffic.total && number < traffic.received + CREDITS &&
 		    __atomic_compare_exchange_n(&traffic.claimed, &number, number + 1, false, __ATOMIC_SEQ_CST,
 						__ATOMIC_SEQ_CST)) {
-			struct fi_msg msg = { &(struct iovec){ &number, 4 }, NULL, 1, p.a->peer,
-					      (void *)(uintptr_t)number, 0 };
-
-			POST(fi_sendmsg(p.a->ep, &msg, FI_INJECT | (number % 3 ? FI_MORE : 0)));
+			POST(send_number(number));
 		} else {
 			sched_yield();
 		}
@@ -134,4 +141,73 @@ static void *open_everything(void *id)
 TEST(threads_race_to_the_first_call)
 {
 	run_threads(open_everything);
+}
+
+static void *notice_the_end(void *unused)
+{
+	OK(fi_shutdown(p.b->ep, 0));
+	expect_event(p.a->eq, FI_SHUTDOWN, &p.a->ep->fid);
+	return unused;
+}
+
+/* The EQ may be read by a second thread at any threading level, as rxm does. */
+TEST(threads_end_a_connection_under_posts, .tags = HEAVY)
+{
+	for (int round = 0; round < (on_sim() ? 200 : 20); round++) {
+		int sends = 0, receives = 0;
+
+		p = msg_pair(OPTS(.threading = round % 2 ? FI_THREAD_SAFE : FI_THREAD_DOMAIN));
+		pthread_t reader = start_thread(notice_the_end, NULL);
+
+		for (int i = 0; i < 300; i++) {
+			sends += !fi_send(p.a->ep, p.a->buf, 8, p.a->desc, 0, CTX(sends));
+			receives += !fi_recv(p.a->ep, p.a->buf, 8, p.a->desc, 0, CTX(receives));
+			if (i % 16 == round % 16)
+				sched_yield();
+		}
+		join_thread(reader);
+		expect_outcomes(p.a->txcq, 0, sends);
+		expect_outcomes(p.a->rxcq, 0, receives);
+		close_all();
+	}
+}
+
+static struct fid_cntr *arrivals;
+#define ROUNDS (on_sim() ? 5000 : 300)
+
+static void count_arrivals(struct side *side, struct fid_ep *ep)
+{
+	arrivals = open_cntr(side, FI_WAIT_UNSPEC);
+	OK(fi_ep_bind(ep, &arrivals->fid, FI_RECV));
+}
+
+/* The first sleeps on the CQ, the last sends, and the others sleep on its counter. */
+static void *sleep_in_step(void *id)
+{
+	static _Atomic int woken;
+	struct fi_cq_data_entry entry;
+
+	for (int round = 0; round < ROUNDS; round++) {
+		int64_t started = now_ms();
+
+		if ((intptr_t)id == THREADS - 1) {
+			post_recv(p.b, 0, 8, CTX(1));
+			POST(fi_inject(p.a->ep, "wake up", 8, p.a->peer));
+			EVENTUALLY(woken == (round + 1) * (THREADS - 1));
+			continue;
+		}
+		if (id)
+			OK(fi_cntr_wait(arrivals, round + 1, PATIENCE_MS));
+		else
+			CHECK_EQ(fi_cq_sread(p.b->rxcq, &entry, 1, NULL, PATIENCE_MS), 1);
+		CHECK_LE(now_ms() - started, PATIENCE_MS / 2);
+		woken++;
+	}
+	return NULL;
+}
+
+TEST_BOTH(threads_asleep_on_a_cq_and_its_counter_all_wake, .tags = HEAVY)
+{
+	p = open_pair(OPTS(.threading = FI_THREAD_SAFE, .wait = FI_WAIT_UNSPEC, .before_enable = count_arrivals));
+	run_threads(sleep_in_step);
 }
