@@ -19,9 +19,9 @@ impl Error {
     pub const CANCELED: Self = Self::new(libc::ECANCELED);
     pub const CONNABORTED: Self = Self::new(libc::ECONNABORTED);
     pub const CONNREFUSED: Self = Self::new(libc::ECONNREFUSED);
+    pub const INTR: Self = Self::new(libc::EINTR);
     pub const INVAL: Self = Self::new(libc::EINVAL);
     pub const IO: Self = Self::new(libc::EIO);
-    pub const ISCONN: Self = Self::new(libc::EISCONN);
     pub const MSGSIZE: Self = Self::new(libc::EMSGSIZE);
     pub const NODATA: Self = Self::new(libc::ENODATA);
     pub const NODEV: Self = Self::new(libc::ENODEV);

@@ -2,15 +2,30 @@
 
 mod abi;
 mod addr;
+mod av;
+mod cm;
+mod cntr;
+mod cq;
+mod domain;
+mod ep;
+mod eq;
 mod error;
+mod fabric;
 mod info;
+mod link;
+mod lock;
 mod log;
+mod monitor;
 mod mr;
 mod names;
 mod os;
+mod queue;
 mod settings;
+mod socket;
 mod sys;
+mod tally;
 mod verbs;
+mod wait;
 
 /// Property tests take the same cases on every run.
 #[cfg(test)]

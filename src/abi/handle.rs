@@ -112,3 +112,19 @@ impl<T> Table<T> {
         std::ptr::from_ref(&self.0).cast_mut()
     }
 }
+
+/// Makes an `Arc` of each type an [`Object`], in use while another object holds a clone.
+macro_rules! shared_objects {
+    ($($object:ty => $fid:ty),+ $(,)?) => {$(
+        // SAFETY: every `fid_*` structure starts with a `struct fid`.
+        unsafe impl $crate::abi::handle::Object for std::sync::Arc<$object> {
+            type Fid = $fid;
+
+            fn in_use(&self) -> bool {
+                std::sync::Arc::strong_count(self) > 1
+            }
+        }
+    )+};
+}
+
+pub(super) use shared_objects;

@@ -7,7 +7,6 @@ use std::sync::Once;
 
 use super::handle::{guard, status};
 use super::info::{read_hints, read_text, write_list};
-use super::unsupported::enosys;
 use crate::error::Error;
 use crate::info::{self, Info, Request, version};
 use crate::{log, settings, sys};
@@ -32,7 +31,7 @@ impl Provider {
             context: sys::fi_context { internal: [ptr::null_mut(); 4] },
             name: c"rustverbs".as_ptr(),
             getinfo: Some(getinfo),
-            fabric: enosys(),
+            fabric: Some(super::fabric::open),
             cleanup: Some(cleanup),
         }))
     }

@@ -1,5 +1,6 @@
 //! Addresses as programs and peers see them: the byte layouts and strings of stock verbs.
 
+pub mod sender;
 mod sock;
 #[cfg(test)]
 mod tests;

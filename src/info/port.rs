@@ -98,7 +98,7 @@ impl Port {
     }
 
     /// Every address that a connection may use. rdma_cm takes a GID only on InfiniBand.
-    pub(super) fn connection_addresses(&self) -> impl Iterator<Item = SockAddr> {
+    pub fn connection_addresses(&self) -> impl Iterator<Item = SockAddr> {
         let native = self.gids.iter().filter(|_| !self.ethernet).map(|entry| {
             let (pkey, scope_id) = (u16::from_be(self.pkey), self.number.into());
             SockAddr::Ib(IbAddr { gid: entry.gid, pkey, scope_id, ..IbAddr::default() })

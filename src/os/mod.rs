@@ -3,5 +3,6 @@
 pub mod fork;
 pub mod host;
 pub mod memory;
+pub mod poll;
 pub mod userfault;
 pub mod worker;

@@ -1,7 +1,25 @@
 //! Owning wrappers over libibverbs and librdmacm. Children keep their parents alive.
 
+/// Declares wrappers safe to share between threads.
+macro_rules! thread_safe {
+    ($($wrapper:ty),+) => {$(
+        // SAFETY: libibverbs and librdmacm may be called from any thread, and the wrapper's own
+        // fields change only through `&mut self`.
+        unsafe impl Send for $wrapper {}
+        // SAFETY: as above.
+        unsafe impl Sync for $wrapper {}
+    )+};
+}
+
+pub mod async_event;
+pub mod buffer;
+pub mod cm;
+pub mod cq;
 mod device;
 mod memory;
+pub mod qp;
+pub mod recv;
+pub mod send;
 
 use std::ptr::NonNull;
 

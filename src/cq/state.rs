@@ -1,0 +1,149 @@
+//! What a CQ's lock guards, and the slow paths over it: polling ahead, held chains, a dead device.
+
+use std::sync::Arc;
+
+use super::backlog::Backlog;
+use super::devices::Devices;
+use super::entry::Failure;
+use super::table::{Origin, Place, Queue, Table};
+use crate::error::Result;
+use crate::monitor::Monitor;
+use crate::sys;
+use crate::verbs::cq::{CompletionChannel, DeviceCq, Wc};
+use crate::wait::Watch;
+
+/// The most completions that one poll takes.
+pub const BATCH: usize = 64;
+
+pub struct State {
+    /// The device CQ, while a read can go straight from it to the program: it is the only one, no
+    /// chain is held, and the backlog is empty.
+    pub direct: Option<Arc<DeviceCq>>,
+    /// Where `direct` is kept meanwhile, so that no reference count changes on the data path.
+    parked: Option<Arc<DeviceCq>>,
+    /// Counts reads that found nothing. Each time it wraps, the device's health is checked.
+    pub idle: u8,
+    pub table: Table,
+    pub batch: Box<[Wc; BATCH]>,
+    pub backlog: Backlog,
+    /// The places of send queues that hold a chain.
+    pub held: Vec<u32>,
+    pub devices: Devices,
+    /// The device CQ to poll first, so that none starves.
+    turn: usize,
+    /// Opened with the first device CQ, even if this CQ cannot wait: a counter may.
+    pub channel: Option<([Watch; 2], Arc<CompletionChannel>)>,
+    /// The `err_data` that the last `fi_cq_readerr` lent out.
+    pub lent: [u8; 32],
+    /// The device has failed, and everything outstanding has been cancelled.
+    pub dead: bool,
+}
+
+impl State {
+    pub fn new(backlog: Backlog, devices: Devices) -> Self {
+        Self {
+            direct: None,
+            parked: None,
+            idle: 0,
+            table: Table::default(),
+            batch: Box::new([Wc::default(); BATCH]),
+            backlog,
+            held: Vec::new(),
+            devices,
+            turn: 0,
+            channel: None,
+            lent: [0; _],
+            dead: false,
+        }
+    }
+
+    /// Opens or closes the direct path. Every slow path ends with this.
+    pub fn refresh(&mut self) {
+        let open = self.devices.len() == 1
+            && self.held.is_empty()
+            && self.backlog.len() == 0
+            && !self.dead;
+        let device = self.direct.take().or_else(|| self.parked.take());
+        if open {
+            self.direct = device.or_else(|| Some(Arc::clone(self.devices.get(0))));
+        } else {
+            self.parked = device;
+        }
+    }
+
+    /// Polls into the backlog until it holds `enough` entries or the device has no more.
+    pub fn collect(&mut self, enough: usize) -> Result<()> {
+        let count = if self.dead { 0 } else { self.devices.len() };
+        let mut result = Ok(());
+        for _ in 0..count {
+            self.turn = if self.turn + 1 < count { self.turn + 1 } else { 0 };
+            while self.backlog.len() < enough {
+                let asked = (enough - self.backlog.len()).min(BATCH);
+                let polled = self.devices.get(self.turn).poll(&mut self.batch[..asked]);
+                let polled = polled.inspect_err(|&error| result = Err(error)).unwrap_or_default();
+                polled.iter().for_each(|wc| self.backlog.settle(&mut self.table, wc));
+                if polled.len() < asked {
+                    break;
+                }
+            }
+            if self.backlog.len() >= enough {
+                break;
+            }
+        }
+        self.refresh();
+        result
+    }
+
+    /// Posts one queue's held chain. Operations that the device refuses were accepted earlier, so
+    /// they get error entries; a connection ends, as later ones must not overtake them.
+    pub fn ring_doorbell(&mut self, place: u32) {
+        self.held.retain(|&other| other != place);
+        if let Some(Place { queue: Queue::Send(queue), owner, serial, .. }) =
+            self.table.places.get_mut(place as usize)
+            && let Err((error, refused)) = queue.ring_doorbell()
+        {
+            let failure = Some(Failure::new(error, sys::IBV_WC_LOC_QP_OP_ERR));
+            for slot in refused {
+                self.backlog.finish_send(owner, Origin { place, serial: *serial }, &slot, failure);
+            }
+            if !owner.connectionless {
+                owner.link.fail();
+            }
+        }
+        self.refresh();
+    }
+
+    pub fn ring_all_doorbells(&mut self) {
+        while let Some(&place) = self.held.last() {
+            self.ring_doorbell(place);
+        }
+    }
+
+    /// If the device has failed, cancels everything: it will complete nothing more.
+    pub fn check_device(&mut self, monitor: &Monitor) {
+        if monitor.failed() {
+            self.ring_all_doorbells();
+            // Whatever did complete is still good; a poll that fails changes nothing.
+            let _ = self.collect(usize::MAX);
+            self.dead = true;
+            let places: Vec<_> = self.table.places.iter().map(|(place, _)| place as u32).collect();
+            places.into_iter().for_each(|place| self.backlog.cancel(&mut self.table, place, true));
+            self.refresh();
+        }
+    }
+
+    /// Notes a poll that found nothing.
+    #[inline(always)]
+    pub fn tick(&mut self, monitor: &Monitor) {
+        self.idle = self.idle.wrapping_add(1);
+        if self.idle == 0 {
+            self.check_up(monitor);
+        }
+    }
+
+    #[cold]
+    fn check_up(&mut self, monitor: &Monitor) {
+        monitor.read_if_due();
+        self.check_device(monitor);
+    }
+}

@@ -1,0 +1,226 @@
+//! `fi_enable`: reserves room on the CQs, creates the QP, and sets its work queues up.
+
+use std::sync::Arc;
+
+use super::shared::SharedReceive;
+use super::{Direction, Endpoint, Setup};
+use crate::addr::UdAddr;
+use crate::av::Av;
+use crate::cq::Cq;
+use crate::cq::lane::{Claim, Lane};
+use crate::cq::set::Membership;
+use crate::cq::table::{Owner, Queue, Sources};
+use crate::eq::Eq;
+use crate::error::{Error, Result};
+use crate::info::Kind;
+use crate::log::refuse;
+use crate::queue::landing::Landing;
+use crate::queue::recv::RecvQueue;
+use crate::queue::ring::Ring;
+use crate::queue::send::{SendLimits, SendQueue};
+use crate::tally::Tallies;
+use crate::verbs::qp::{Qp, QpParts};
+use crate::verbs::recv::RecvPoster;
+use crate::{names, sys};
+
+/// The fields drop in this order: the QP must go before its lanes.
+pub struct Live {
+    pub datagram: Option<Box<Datagram>>,
+    pub qp: Arc<Qp>,
+    pub tx: Lane,
+    pub rx: Lane,
+    /// Whether there is a CQ or a counter to report each direction to.
+    pub sends: bool,
+    pub receives: bool,
+    pub srx: Option<Arc<SharedReceive>>,
+    pub eq: Option<Arc<Eq>>,
+    _memberships: Box<[Membership]>,
+}
+
+pub struct Datagram {
+    pub av: Arc<Av>,
+    pub name: UdAddr,
+    _published: Option<names::Claim>,
+}
+
+const TRANSMITS: u64 = sys::FI_SEND | sys::FI_READ | sys::FI_WRITE;
+
+/// A shared receive context is there to keep many connections small, so the send rings of its
+/// endpoints start with this many slots and grow to what each turns out to need.
+const FIRST_SLOTS_WHEN_SHARING: u32 = 2;
+
+impl Endpoint {
+    pub fn enable(&self) -> Result<()> {
+        let setup = self.setup.lock();
+        if self.live.get().is_none() {
+            let live = self.build(&setup)?;
+            self.live.get_or_init(|| live);
+        }
+        Ok(())
+    }
+
+    fn build(&self, setup: &Setup) -> Result<Live> {
+        let domain = &self.domain;
+        let is_datagram = self.kind == Kind::Dgram;
+        let eq = setup.eq.clone().or_else(|| domain.eq().map(|bound| bound.eq));
+        let missing = |error, what| refuse!(FI_LOG_EP_CTRL, error, "bind {what} before fi_enable");
+        if !is_datagram && eq.is_none() {
+            return Err(missing(Error::NOEQ, "an EQ"));
+        }
+        let tx_cq = self.cq_for(setup, &setup.tx, TRANSMITS)?;
+        let rx_cq = self.cq_for(setup, &setup.rx, sys::FI_RECV)?;
+        let (sends, receives) = (tx_cq.is_some(), rx_cq.is_some());
+        // A QP needs a CQ on both sides, even one that takes no work.
+        let either =
+            tx_cq.as_ref().or(rx_cq.as_ref()).ok_or_else(|| missing(Error::NOCQ, "a CQ"))?;
+        let (tx_cq, rx_cq) = (tx_cq.as_ref().unwrap_or(either), rx_cq.as_ref().unwrap_or(either));
+        if is_datagram && setup.av.is_none() {
+            return Err(missing(Error::NOAV, "an AV"));
+        }
+        domain.monitor.require_working()?;
+
+        let srx = setup.srx.as_ref().filter(|_| receives);
+        let tx_depth = if sends { setup.tx.size } else { 0 };
+        let rx_depth = if receives && srx.is_none() { setup.rx.size } else { 0 };
+        let own = |entries| Claim { entries, shared: None };
+        let mut memberships = Vec::from_iter(srx.map(|srx| srx.cqs.add(rx_cq)).transpose()?);
+        let tx_owner = self.owner(setup, TRANSMITS, tx_cq, &mut memberships)?;
+        let rx_owner = Owner {
+            sources: self.sources(setup),
+            selective: setup.rx.selective,
+            ..self.owner(setup, sys::FI_RECV, rx_cq, &mut memberships)?
+        };
+        let signal_all = !tx_owner.tallies.0.is_empty();
+        let (mut tx, send_cq) = Lane::reserve(tx_cq, own(tx_depth), tx_owner)?;
+        let (mut rx, recv_cq) =
+            Lane::reserve(rx_cq, srx.map_or(own(rx_depth), |srx| srx.claim()), rx_owner)?;
+
+        let rx_sges = domain.receive_sges(self.kind, self.limits.rx_iov_limit, false);
+        let srq = srx.map(|srx| Arc::clone(&srx.srq));
+        let parts = QpParts { pd: Arc::clone(&domain.pd), send_cq, recv_cq, srq };
+        let qp = self.start_qp(&parts, tx_depth, rx_depth, rx_sges)?;
+
+        let limits = SendLimits {
+            depth: tx_depth,
+            room: if srx.is_some() { FIRST_SLOTS_WHEN_SHARING } else { tx_depth },
+            iov_limit: self.limits.tx_iov_limit,
+            inject_size: self.limits.inject_size,
+            max_msg_size: self.limits.max_msg_size,
+            selective: setup.tx.selective,
+            signal_all,
+        };
+        let send_queue = SendQueue::new(&domain.pd, &qp, tx.place, limits)?;
+        let recv_queue = match srx {
+            Some(srx) => Queue::Shared(Arc::clone(&srx.queue)),
+            None => {
+                let landing = || Landing::new(&domain.pd, rx_depth, rx_sges, self.limits.prefixed);
+                let landing = is_datagram.then(landing).transpose()?;
+                Queue::Recv(RecvQueue::new(
+                    Ring::new(rx_depth, rx_depth),
+                    RecvPoster::of_qp(&qp)?,
+                    rx.place,
+                    landing,
+                ))
+            }
+        };
+        let av = setup.av.as_ref().filter(|_| is_datagram);
+        let datagram = av.map(|av| self.publish(av, &qp, setup.service)).transpose()?;
+        self.link.attach(&qp, eq.clone(), srx.is_some(), is_datagram)?;
+
+        // Nothing can fail from here on.
+        tx.install(Queue::Send(send_queue), qp.number());
+        rx.install(recv_queue, qp.number());
+        Ok(Live {
+            datagram,
+            qp,
+            tx,
+            rx,
+            sends,
+            receives,
+            srx: srx.cloned(),
+            eq,
+            _memberships: memberships.into(),
+        })
+    }
+
+    fn start_qp(
+        &self,
+        parts: &QpParts,
+        tx_depth: u32,
+        rx_depth: u32,
+        rx_sges: usize,
+    ) -> Result<Arc<Qp>> {
+        let shared = parts.srq.is_some();
+        let cap = sys::ibv_qp_cap {
+            max_send_wr: tx_depth.max(1),
+            max_recv_wr: if shared { 0 } else { rx_depth.max(1) },
+            max_send_sge: self.limits.tx_iov_limit as u32,
+            max_recv_sge: if shared { 0 } else { rx_sges as u32 },
+            max_inline_data: self.limits.inject_size as u32,
+        };
+        let (is_datagram, port) = (self.kind == Kind::Dgram, self.domain.port.number);
+        let qp = self.domain.create_qp(
+            parts,
+            if is_datagram { sys::IBV_QPT_UD } else { sys::IBV_QPT_RC },
+            cap,
+        )?;
+        if is_datagram { qp.start_datagram(port) } else { qp.start_connected(port) }.map(|()| qp)
+    }
+
+    /// The CQ that a direction completes on: the bound one, or a private one under a counter.
+    fn cq_for(&self, setup: &Setup, direction: &Direction, kinds: u64) -> Result<Option<Arc<Cq>>> {
+        let counted = setup.counters.iter().any(|(counts, _)| counts & kinds != 0);
+        match &direction.cq {
+            None if counted => Cq::private(&self.domain).map(Some),
+            None if direction.needed => {
+                let flag = if kinds == sys::FI_RECV { "FI_RECV" } else { "FI_TRANSMIT" };
+                Err(refuse!(FI_LOG_EP_CTRL, Error::NOCQ, "bind a CQ with {flag} before fi_enable"))
+            }
+            cq => Ok(cq.clone()),
+        }
+    }
+
+    /// The owner of the work queue for operations of `kinds`. Its counters start to follow `cq`.
+    fn owner(
+        &self,
+        setup: &Setup,
+        kinds: u64,
+        cq: &Arc<Cq>,
+        memberships: &mut Vec<Membership>,
+    ) -> Result<Owner> {
+        let mut tallies = Tallies::default();
+        for (counts, counter) in setup.counters.iter().filter(|(counts, _)| counts & kinds != 0) {
+            memberships.push(counter.cqs.add(cq)?);
+            tallies.0.push((counts & kinds, Arc::clone(&counter.tally)));
+        }
+        Ok(Owner {
+            fid: self.link.fid(),
+            link: Arc::clone(&self.link),
+            tallies,
+            sources: Sources::Unasked,
+            selective: false,
+            connectionless: self.kind == Kind::Dgram,
+        })
+    }
+
+    fn sources(&self, setup: &Setup) -> Sources {
+        let Some(av) = setup.av.clone().filter(|_| self.limits.caps & sys::FI_SOURCE != 0) else {
+            return Sources::Unasked;
+        };
+        av.start_index();
+        match self.kind {
+            Kind::Msg => Sources::Peer(av),
+            Kind::Dgram => {
+                let strict = self.limits.caps & sys::FI_SOURCE_ERR != 0;
+                Sources::Senders { av, ethernet: self.domain.port.ethernet, strict }
+            }
+        }
+    }
+
+    /// Names a datagram endpoint, and claims its service if it has one.
+    fn publish(&self, av: &Arc<Av>, qp: &Qp, service: u16) -> Result<Box<Datagram>> {
+        let name = UdAddr { qpn: qp.number(), ..self.domain.port.datagram_address(service) };
+        let _published = (service != 0).then(|| names::claim(name)).transpose()?;
+        Ok(Box::new(Datagram { av: Arc::clone(av), name, _published }))
+    }
+}

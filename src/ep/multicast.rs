@@ -1,0 +1,153 @@
+//! `fi_join`: a datagram endpoint's membership of a multicast group.
+//!
+//! A group is named by an IP multicast address, in the GID of a datagram address. rdma_cm does the
+//! joining, which is IGMP or MLD on RoCE and a request to the subnet manager on InfiniBand.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::Endpoint;
+use crate::addr::{SockAddr, UdAddr};
+use crate::av::Av;
+use crate::eq::event::{Body, Cause, Failure};
+use crate::eq::{Eq, Handler, Subscription};
+use crate::error::{Error, Result};
+use crate::log::refuse;
+use crate::verbs::cm::{self, Id};
+use crate::verbs::qp::{Membership, Qp, Route};
+use crate::{socket, sys};
+
+/// Sets the `fi_addr_t` of a group apart from the AV's indices.
+const GROUP: sys::fi_addr_t = 1 << 62;
+
+/// `None` once it has been left; the EQ may hold on to it for a moment longer.
+pub struct Group(Mutex<Option<Inner>>);
+
+struct Inner {
+    /// The address of its handle.
+    fid: usize,
+    /// The QP to attach, unless the endpoint only sends to the group.
+    receiver: Option<Arc<Qp>>,
+    _membership: Option<Membership>,
+    joined: Option<(UdAddr, Route)>,
+    _subscription: Option<Subscription>,
+    id: Id,
+    av: Arc<Av>,
+    eq: Arc<Eq>,
+}
+
+/// The program's hold on a group. Dropping it leaves the group.
+pub struct Multicast {
+    group: Arc<Group>,
+    address: SockAddr,
+    key: usize,
+    endpoint: Arc<Endpoint>,
+}
+
+impl Multicast {
+    pub fn open(endpoint: &Arc<Endpoint>, address: UdAddr, flags: u64) -> Result<Self> {
+        if flags & !(sys::FI_SEND | sys::FI_RECV) != 0 {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::BADFLAGS,
+                "fi_join takes FI_SEND and FI_RECV"
+            ));
+        }
+        let live = endpoint.live()?;
+        let av = Arc::clone(&live.datagram.as_ref().ok_or(Error::NOSYS)?.av);
+        let refusal =
+            || refuse!(FI_LOG_EP_CTRL, Error::NOEQ, "fi_join needs an EQ bound to the endpoint");
+        let eq = live.eq.clone().ok_or_else(refusal)?;
+        let ip = address.gid.ip();
+        if !ip.is_multicast() {
+            return Err(refuse!(FI_LOG_EP_CTRL, Error::INVAL, "{ip} is not a multicast address"));
+        }
+        let address = SockAddr::from(ip);
+        let mut local = endpoint.domain.port.addresses.iter();
+        let local = local.find(|local| local.format() == address.format()).ok_or_else(|| {
+            refuse!(
+                FI_LOG_EP_CTRL,
+                Error::ADDRNOTAVAIL,
+                "the port has no IP address to join {ip} from"
+            )
+        })?;
+        let group = Arc::new(Group(Mutex::new(Some(Inner {
+            fid: 0,
+            receiver: (flags != sys::FI_SEND).then(|| Arc::clone(&live.qp)),
+            _membership: None,
+            joined: None,
+            _subscription: None,
+            id: socket::bound_in(Some(&eq), local, sys::RDMA_PS_UDP)?,
+            av,
+            eq,
+        }))));
+        let key = endpoint.setup.lock().groups.insert(Arc::clone(&group));
+        Ok(Self { group, address, key, endpoint: Arc::clone(endpoint) })
+    }
+
+    pub fn fi_addr(&self) -> sys::fi_addr_t {
+        GROUP | self.key as u64
+    }
+
+    /// Starts to join. The EQ reports the outcome under `fid`.
+    pub fn join(&self, fid: usize) -> Result<()> {
+        let mut guard = self.group.0.lock();
+        let inner = guard.as_mut().ok_or(Error::OPBADSTATE)?;
+        inner.fid = fid;
+        let handler = Arc::downgrade(&self.group) as Weak<dyn Handler>;
+        inner._subscription = Some(inner.eq.subscribe(&mut inner.id, handler)?);
+        let address = self.address;
+        inner
+            .id
+            .join(address)
+            .map_err(|error| refuse!(FI_LOG_EP_CTRL, error, "cannot join {address}: {error}"))
+    }
+}
+
+impl Drop for Multicast {
+    fn drop(&mut self) {
+        self.endpoint.setup.lock().groups.try_remove(self.key);
+        if let Some(inner) = self.group.0.lock().take() {
+            inner.joined.inspect(|(address, _)| inner.av.release(address));
+            inner.eq.purge(inner.fid);
+        }
+    }
+}
+
+impl Inner {
+    fn complete(&mut self, address: UdAddr) -> Result<()> {
+        self._membership =
+            self.receiver.as_ref().map(|qp| Membership::new(qp, address)).transpose()?;
+        self.joined = Some((address, self.av.acquire(&address)?));
+        Ok(())
+    }
+}
+
+impl Handler for Group {
+    fn on_cm_event(&self, event: cm::Event) {
+        let mut guard = self.0.lock();
+        let Some(inner) = guard.as_mut() else { return };
+        let outcome = match (event.kind, event.group) {
+            (_, Some(address)) if inner.joined.is_none() => {
+                inner.complete(address).map_err(Failure::system)
+            }
+            (sys::RDMA_CM_EVENT_MULTICAST_ERROR, _) => {
+                Err(Failure::new(Error::new(event.status), Cause::of_status(event.status)))
+            }
+            _ => return,
+        };
+        let body =
+            outcome.map_or_else(Body::Error, |()| Body::Complete { kind: sys::FI_JOIN_COMPLETE });
+        inner.eq.post(inner.fid, body);
+    }
+}
+
+impl Endpoint {
+    /// The route behind `fi_mc_addr`, once the join has completed.
+    pub(super) fn group_route(&self, address: sys::fi_addr_t) -> Option<Route> {
+        let key = usize::try_from(address.checked_sub(GROUP)?).ok()?;
+        let (_, route) = self.setup.lock().groups.get(key)?.0.lock().as_ref()?.joined?;
+        Some(route)
+    }
+}

@@ -1,0 +1,60 @@
+//! `fi_getopt` and `fi_setopt`. Every option that is supported is a size.
+
+use super::{Endpoint, atomic};
+use crate::cm::wire::MAX_DATA;
+use crate::error::{Error, Result};
+use crate::info::Kind;
+use crate::log::refuse;
+use crate::sys;
+
+// Options that libfabric added after 1.17, whose headers the bindings come from.
+const MAX_MSG_SIZE: u32 = 12;
+const MAX_RMA_SIZE: u32 = 14;
+const MAX_ATOMIC_SIZE: u32 = 15;
+const INJECT_MSG_SIZE: u32 = 16;
+const INJECT_RMA_SIZE: u32 = 18;
+const INJECT_ATOMIC_SIZE: u32 = 19;
+
+/// The options of a passive endpoint.
+pub fn passive(name: u32) -> Result<usize> {
+    if name == sys::FI_OPT_CM_DATA_SIZE { Ok(MAX_DATA) } else { Err(Error::NOPROTOOPT) }
+}
+
+impl Endpoint {
+    /// A size that the program may lower.
+    fn size_limit(&self, name: u32) -> Result<usize> {
+        match (name, self.kind) {
+            (MAX_MSG_SIZE, _) | (MAX_RMA_SIZE, Kind::Msg) => Ok(self.limits.max_msg_size),
+            (INJECT_MSG_SIZE, _) | (INJECT_RMA_SIZE, Kind::Msg) => Ok(self.limits.inject_size),
+            (MAX_ATOMIC_SIZE, Kind::Msg) => Ok(atomic::SIZE),
+            (INJECT_ATOMIC_SIZE, Kind::Msg) => Ok(atomic::SIZE.min(self.limits.inject_size)),
+            _ => Err(Error::NOPROTOOPT),
+        }
+    }
+
+    pub fn option(&self, name: u32) -> Result<usize> {
+        let setup = self.setup.lock();
+        match setup.lowered.iter().find(|(lowered, _)| *lowered == name) {
+            Some(&(_, value)) => Ok(value),
+            None if self.kind == Kind::Msg => passive(name).or_else(|_| self.size_limit(name)),
+            None => self.size_limit(name),
+        }
+    }
+
+    /// A lowered size is the program's promise to stay below it. Nothing is gained by holding it to
+    /// that, so the size is only read back.
+    pub fn set_option(&self, name: u32, value: impl FnOnce() -> Result<usize>) -> Result<()> {
+        let (limit, value) = (self.size_limit(name)?, value()?);
+        if value > limit {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::INVAL,
+                "{value} exceeds the endpoint's limit, {limit}"
+            ));
+        }
+        let lowered = &mut self.setup_to_change()?.lowered;
+        lowered.retain(|(other, _)| *other != name);
+        lowered.push((name, value));
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Shared receive and transmit contexts.
+
+use std::sync::Arc;
+
+use super::transfer::require_flags;
+use crate::cq::lane::Claim;
+use crate::cq::set::CqSet;
+use crate::cq::table::SharedQueue;
+use crate::domain::Domain;
+use crate::error::{Error, Result};
+use crate::info::{self, Info, Kind, RxAttr, TxAttr};
+use crate::lock::{Lock, Threading};
+use crate::log::refuse;
+use crate::queue::WorkId;
+use crate::queue::landing::Landing;
+use crate::queue::recv::{Pool, RecvQueue, Slots};
+use crate::sys;
+use crate::verbs::buffer::Buffer;
+use crate::verbs::qp::Srq;
+use crate::verbs::recv::RecvPoster;
+
+/// A device's shared receive queue, for endpoints of the domain's kind.
+pub struct SharedReceive {
+    pub queue: Arc<SharedQueue>,
+    pub srq: Arc<Srq>,
+    /// The receive CQs of its endpoints.
+    pub cqs: Arc<CqSet>,
+    pub iov_limit: usize,
+    size: u32,
+    pub domain: Arc<Domain>,
+}
+
+impl SharedReceive {
+    pub fn open(domain: &Arc<Domain>, attr: &RxAttr) -> Result<Self> {
+        // The size is held to the limit of a shared queue, which is not a QP's.
+        let asked = RxAttr { size: 0, mode: attr.mode | domain.info.rx.mode, ..*attr };
+        let full =
+            info::complete(domain.kind, &domain.port, &Info { rx: asked, ..domain.info.clone() })?
+                .rx;
+        let most = domain.device().max_srq_wr.max(0) as usize;
+        if most == 0 {
+            return Err(refuse!(
+                FI_LOG_DOMAIN,
+                Error::NOSYS,
+                "the device has no shared receive queues"
+            ));
+        }
+        let size = if attr.size == 0 { full.size.min(most) } else { attr.size };
+        if size > most {
+            return Err(refuse!(
+                FI_LOG_DOMAIN,
+                Error::INVAL,
+                "a shared context of {size} exceeds the device's {most}"
+            ));
+        }
+        let (size, sges) = (size as u32, domain.receive_sges(domain.kind, full.iov_limit, true));
+        let srq = Srq::new(&domain.pd, size, sges as u32).map_err(|error| {
+            refuse!(FI_LOG_DOMAIN, error, "cannot create a shared receive queue of {size}: {error}")
+        })?;
+        let landing = || Landing::new(&domain.pd, size, sges, full.mode & sys::FI_MSG_PREFIX != 0);
+        let landing = (domain.kind == Kind::Dgram).then(landing).transpose()?;
+        let iov_limit = if landing.is_some() { full.iov_limit } else { sges };
+        let queue =
+            RecvQueue::new(Pool::new(size), RecvPoster::of_srq(&srq)?, WorkId::SHARED, landing);
+        Ok(Self {
+            queue: Arc::new(Lock::new(queue)),
+            srq,
+            cqs: CqSet::new(domain.threading, None),
+            iov_limit,
+            size,
+            domain: Arc::clone(domain),
+        })
+    }
+
+    /// What it needs on the device CQ of each of its endpoints.
+    pub fn claim(&self) -> Claim {
+        Claim { entries: self.size, shared: Some(Arc::as_ptr(&self.queue) as usize) }
+    }
+
+    #[inline(always)]
+    pub fn try_recv<const DGRAM: bool>(
+        &self,
+        threading: impl Threading,
+        buffer: Buffer,
+        context: usize,
+        flags: u64,
+    ) -> Option<Result<()>> {
+        let mut queue = self.queue.enter(threading);
+        // Checked under the lock that cancelling takes, so that no receive comes after that.
+        if self.domain.monitor.failed() {
+            return None;
+        }
+        queue.try_post::<DGRAM>(buffer, context, flags)
+    }
+
+    pub fn recv(&self, buffers: &[Buffer], context: usize, flags: u64) -> Result<()> {
+        require_flags(flags)?;
+        let post = || {
+            let mut queue = self.queue.enter(self.domain.threading);
+            self.domain.monitor.require_working()?;
+            queue.post(buffers, context, flags)
+        };
+        match post() {
+            Err(Error::AGAIN) => {
+                self.cqs.progress();
+                post()
+            }
+            result => result,
+        }
+    }
+
+    pub fn left(&self) -> usize {
+        self.cqs.progress();
+        self.queue.enter(self.domain.threading).slots.left()
+    }
+}
+
+/// Verbs has no shared send queue: each endpoint keeps its own, of this context's size.
+pub struct SharedTransmit {
+    pub size: u32,
+    pub op_flags: u64,
+    pub domain: Arc<Domain>,
+}
+
+impl SharedTransmit {
+    pub fn open(domain: &Arc<Domain>, attr: TxAttr) -> Result<Self> {
+        let full =
+            info::complete(domain.kind, &domain.port, &Info { tx: attr, ..domain.info.clone() })?
+                .tx;
+        Ok(Self { size: full.size as u32, op_flags: full.op_flags, domain: Arc::clone(domain) })
+    }
+}

@@ -1,0 +1,453 @@
+//! A link: an endpoint's QP and connection, as the EQ, the device and the data path share them.
+//!
+//! It carries out what [`crate::cm::state`] decides. The data path reads one atomic word of it, and
+//! takes its lock only after a failure.
+
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+
+use crate::addr::SockAddr;
+use crate::av::index::Key;
+use crate::cm::state::{Action, Input, State};
+use crate::cm::wire;
+use crate::domain::Domain;
+use crate::eq::event::{Body, Cause, Failure};
+use crate::eq::{Eq, Handler, Subscription};
+use crate::error::{Error, Result};
+use crate::log::{log, refuse};
+use crate::monitor::QpWatcher;
+use crate::verbs::async_event::AsyncEvent;
+use crate::verbs::cm::{self, Id, Offer};
+use crate::verbs::qp::Qp;
+use crate::wait::Watch;
+use crate::{av, settings, socket, sys};
+
+const UNCONNECTED: u8 = 0;
+const OPEN: u8 = 1;
+const ENDED: u8 = 2;
+
+pub struct Link {
+    phase: AtomicU8,
+    /// The address of the endpoint's handle.
+    fid: AtomicUsize,
+    last_wqe_reached: AtomicBool,
+    /// The peer, as an AV knows it. Set before any data can arrive.
+    pub peer_key: OnceLock<Key>,
+    /// `None` once the endpoint has closed.
+    inner: Mutex<Option<Inner>>,
+}
+
+struct Inner {
+    state: State,
+    attached: Option<Attached>,
+    id: Option<Id>,
+    /// The address to bind to, if the identifier is made later.
+    source: Option<SockAddr>,
+    peer: Option<SockAddr>,
+    type_of_service: Option<u8>,
+    /// Connection data on its way: ours until the request is sent, then the peer's.
+    data: Vec<u8>,
+    domain: Arc<Domain>,
+}
+
+/// What `fi_enable` adds.
+struct Attached {
+    qp: Arc<Qp>,
+    shared_receive: bool,
+    subscription: Option<Subscription>,
+    _device_events: Option<Watch>,
+    eq: Option<Arc<Eq>>,
+}
+
+impl Link {
+    pub fn new(
+        domain: &Arc<Domain>,
+        source: Option<SockAddr>,
+        type_of_service: Option<u8>,
+    ) -> Arc<Self> {
+        let inner = Inner {
+            state: State::Idle,
+            attached: None,
+            id: None,
+            source,
+            peer: None,
+            type_of_service,
+            data: Vec::new(),
+            domain: Arc::clone(domain),
+        };
+        Arc::new(Self {
+            phase: AtomicU8::new(UNCONNECTED),
+            fid: AtomicUsize::new(0),
+            last_wqe_reached: AtomicBool::new(false),
+            peer_key: OnceLock::new(),
+            inner: Mutex::new(Some(inner)),
+        })
+    }
+
+    pub fn set_fid(&self, fid: usize) {
+        self.fid.store(fid, Ordering::Release);
+    }
+
+    pub fn fid(&self) -> usize {
+        self.fid.load(Ordering::Acquire)
+    }
+
+    /// Whether sends are accepted.
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.phase.load(Ordering::Acquire) == OPEN
+    }
+
+    /// Whether the QP is in the error state, or about to be.
+    #[inline(always)]
+    pub fn has_ended(&self) -> bool {
+        self.phase.load(Ordering::Acquire) == ENDED
+    }
+
+    pub fn last_wqe_reached(&self) -> bool {
+        self.last_wqe_reached.load(Ordering::Acquire)
+    }
+
+    fn with<T>(&self, call: impl FnOnce(&mut Inner) -> Result<T>) -> Result<T> {
+        call(self.inner.lock().as_mut().ok_or(Error::OPBADSTATE)?)
+    }
+
+    /// Takes over the identifier of a connection request, or of a passive endpoint.
+    pub fn adopt(&self, id: Id, requester: Option<SockAddr>) {
+        if let Some(inner) = self.inner.lock().as_mut() {
+            inner.id = Some(id);
+            if let Some(peer) = requester {
+                inner.state = State::Requested;
+                self.set_peer(inner, peer);
+            }
+        }
+    }
+
+    fn set_peer(&self, inner: &mut Inner, peer: SockAddr) {
+        inner.peer = Some(peer);
+        self.peer_key.get_or_init(|| av::peer_key(&peer));
+    }
+
+    /// Gives the link its QP. A datagram QP needs no connection, and is `open` at once.
+    pub fn attach(
+        self: &Arc<Self>,
+        qp: &Arc<Qp>,
+        eq: Option<Arc<Eq>>,
+        shared_receive: bool,
+        open: bool,
+    ) -> Result<()> {
+        self.with(|inner| {
+            let monitor = &inner.domain.monitor;
+            let _device_events = eq.as_ref().map(|eq| eq.follow(monitor)).transpose()?;
+            monitor.add_qp(qp.number(), Arc::downgrade(self) as Weak<dyn QpWatcher>);
+            let qp = Arc::clone(qp);
+            inner.attached =
+                Some(Attached { qp, shared_receive, subscription: None, _device_events, eq });
+            self.phase.store(if open { OPEN } else { UNCONNECTED }, Ordering::Release);
+            Ok(())
+        })
+    }
+
+    /// `fi_setname`.
+    pub fn bind(&self, address: SockAddr) -> Result<()> {
+        self.with(|inner| {
+            inner.require_state(State::Idle, "take a new address")?;
+            let eq = inner.eq().ok().cloned();
+            socket::rebind(&mut inner.id, eq.as_ref(), &address)?;
+            inner.source = Some(address);
+            Ok(())
+        })
+    }
+
+    /// `fi_getname`. Asking is what binds an endpoint that has not connected yet.
+    pub fn local_address(&self) -> Result<SockAddr> {
+        self.with(|inner| {
+            let format =
+                inner.source.map_or(inner.domain.info.addr_format, |source| source.format());
+            inner.bound_id(format)?.local_address()
+        })
+    }
+
+    pub fn peer_address(&self) -> Result<SockAddr> {
+        self.with(|inner| inner.peer.ok_or(Error::NOTCONN))
+    }
+
+    /// Starts to connect. From here on, a failure is an EQ error.
+    pub fn connect(self: &Arc<Self>, peer: SockAddr, data: &[u8]) -> Result<()> {
+        self.with(|inner| {
+            inner.require_state(State::Idle, "connect")?;
+            let tos = inner.type_of_service;
+            let id = inner.bound_id(peer.format())?;
+            tos.map_or(Ok(()), |tos| id.set_type_of_service(tos))?;
+            self.subscribe(inner)?;
+            inner.data = wire::frame(data);
+            inner.state = State::ResolvingAddress;
+            self.set_peer(inner, peer);
+            if let Err(error) = inner.id()?.resolve_address(peer) {
+                self.feed(inner, Input::Failed, Failure::system(error));
+            }
+            Ok(())
+        })
+    }
+
+    pub fn accept(self: &Arc<Self>, data: &[u8]) -> Result<()> {
+        self.with(|inner| {
+            inner.require_state(State::Requested, "accept")?;
+            self.subscribe(inner)?;
+            let accept = || inner.id()?.accept(&inner.offer(&wire::frame(data))?);
+            if let Err(error) = inner.ready_qp().and_then(|()| accept()) {
+                self.feed(inner, Input::Shutdown, Failure::system(error));
+                return Err(refuse!(
+                    FI_LOG_EP_CTRL,
+                    Error::CONNABORTED,
+                    "cannot accept: {error}; the peer may have given up"
+                ));
+            }
+            inner.state = State::Accepting;
+            self.phase.store(OPEN, Ordering::Release);
+            Ok(())
+        })
+    }
+
+    fn subscribe(self: &Arc<Self>, inner: &mut Inner) -> Result<()> {
+        let eq = Arc::clone(inner.eq()?);
+        let (Some(id), Some(attached)) = (&mut inner.id, &mut inner.attached) else {
+            return Err(Error::OPBADSTATE);
+        };
+        attached.subscription = Some(eq.subscribe(id, Arc::downgrade(self) as Weak<dyn Handler>)?);
+        Ok(())
+    }
+
+    /// Refuses `fi_shutdown` where there is nothing to shut down.
+    pub fn require_started(&self) -> Result<()> {
+        self.with(|inner| match inner.state {
+            State::Idle => {
+                Err(refuse!(FI_LOG_EP_CTRL, Error::NOTCONN, "the endpoint never connected"))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    fn input(&self, input: Input, failure: Failure) {
+        if let Some(inner) = self.inner.lock().as_mut() {
+            self.feed(inner, input, failure);
+        }
+    }
+
+    /// Ends the link at the program's wish.
+    pub fn shut_down(&self) {
+        self.input(Input::Shutdown, Failure::system(Error::CANCELED));
+    }
+
+    /// Ends the link because its QP has failed.
+    pub fn fail(&self) {
+        if !self.has_ended() {
+            self.input(Input::TransferFailed, Failure::system(Error::IO));
+        }
+    }
+
+    /// After a failed send, a UD QP stops sending until it is told to go on.
+    pub fn resume_sending(&self) {
+        if self.with(|inner| inner.attached()?.qp.set_state(sys::IBV_QPS_RTS)).is_err() {
+            self.fail();
+        }
+    }
+
+    /// Flushes receives that were posted after the link ended. Soft-RoCE does not by itself.
+    pub fn flush_again(&self) -> Result<()> {
+        self.with(|inner| inner.attached()?.qp.set_state(sys::IBV_QPS_ERR))
+    }
+
+    /// Lets go of the QP, the identifier and the EQ, and drops the endpoint's unread events.
+    pub fn close(&self) {
+        let Some(inner) = self.inner.lock().take() else { return };
+        if let Some(attached) = &inner.attached {
+            inner.domain.monitor.remove_qp(attached.qp.number());
+            attached.eq.as_ref().inspect(|eq| eq.purge(self.fid()));
+        }
+    }
+
+    /// Runs the state machine. `failure` is what to report if the input leads to an error entry.
+    fn feed(&self, inner: &mut Inner, input: Input, mut failure: Failure) {
+        let mut next = Some(input);
+        while let Some(input) = next.take() {
+            let actions;
+            (inner.state, actions) = inner.state.step(input);
+            for &action in actions {
+                match self.perform(inner, action, &mut failure) {
+                    Ok(()) if action == Action::Establish => next = Some(Input::Established),
+                    Ok(()) => {}
+                    Err(error) => (next, failure) = (Some(Input::Failed), Failure::system(error)),
+                }
+            }
+        }
+    }
+
+    fn perform(&self, inner: &mut Inner, action: Action, failure: &mut Failure) -> Result<()> {
+        let mut data = || std::mem::take(&mut inner.data);
+        let body = match action {
+            Action::ResolveRoute => return inner.resolve_route(),
+            Action::SendRequest => return inner.send_request(),
+            Action::Establish => return inner.ready_qp().and_then(|()| inner.id()?.establish()),
+            Action::HangUp => {
+                self.phase.store(ENDED, Ordering::SeqCst);
+                inner.hang_up();
+                return Ok(());
+            }
+            Action::ReportConnected => {
+                self.phase.store(OPEN, Ordering::Release);
+                Body::Connection { kind: sys::FI_CONNECTED, data: data() }
+            }
+            Action::ReportShutdown => Body::Connection { kind: sys::FI_SHUTDOWN, data: Vec::new() },
+            Action::ReportError => {
+                log!(FI_LOG_WARN, FI_LOG_EP_CTRL, "endpoint failed: {}", failure.cause.explain());
+                Body::Error(Failure { data: std::mem::take(&mut failure.data), ..*failure })
+            }
+        };
+        // A datagram endpoint need not have an EQ.
+        inner.eq().ok().inspect(|eq| eq.post(self.fid(), body));
+        Ok(())
+    }
+}
+
+impl Handler for Link {
+    fn on_cm_event(&self, event: cm::Event) {
+        let mut guard = self.inner.lock();
+        let Some(inner) = guard.as_mut() else { return };
+        let data = wire::unframe(&event.private_data).to_vec();
+        let cause = Cause::of_status(event.status);
+        let error = if event.status < 0 { Error::new(event.status) } else { Error::CONNABORTED };
+        let mut failure = Failure::new(error, cause);
+        let input = match event.kind {
+            sys::RDMA_CM_EVENT_ADDR_RESOLVED => Input::AddressResolved,
+            sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Input::RouteResolved,
+            // iWARP has no response step: the peer's data comes with the last event.
+            kind @ (sys::RDMA_CM_EVENT_CONNECT_RESPONSE | sys::RDMA_CM_EVENT_ESTABLISHED) => {
+                if inner.state == State::Connecting {
+                    inner.data = data;
+                }
+                let last = kind == sys::RDMA_CM_EVENT_ESTABLISHED;
+                if last { Input::Established } else { Input::Response }
+            }
+            sys::RDMA_CM_EVENT_DISCONNECTED => Input::Disconnected,
+            sys::RDMA_CM_EVENT_REJECTED => {
+                failure = Failure { error: Error::CONNREFUSED, cause, data };
+                Input::Failed
+            }
+            sys::RDMA_CM_EVENT_ADDR_ERROR
+            | sys::RDMA_CM_EVENT_ROUTE_ERROR
+            | sys::RDMA_CM_EVENT_CONNECT_ERROR
+            | sys::RDMA_CM_EVENT_UNREACHABLE => Input::Failed,
+            sys::RDMA_CM_EVENT_DEVICE_REMOVAL => {
+                let monitor = Arc::clone(&inner.domain.monitor);
+                drop(guard);
+                return monitor.fail();
+            }
+            _ => return,
+        };
+        self.feed(inner, input, failure);
+    }
+}
+
+impl QpWatcher for Link {
+    fn on_async_event(&self, event: AsyncEvent) {
+        match event {
+            AsyncEvent::Fatal => self.input(Input::Failed, Failure::system(Error::NODEV)),
+            // Either event means that the QP is in the error state.
+            _ => {
+                if matches!(event, AsyncEvent::LastWqeReached(_)) {
+                    self.last_wqe_reached.store(true, Ordering::Release);
+                }
+                self.fail();
+            }
+        }
+    }
+}
+
+impl Inner {
+    fn id(&self) -> Result<&Id> {
+        self.id.as_ref().ok_or(Error::OPBADSTATE)
+    }
+
+    fn attached(&self) -> Result<&Attached> {
+        self.attached.as_ref().ok_or(Error::OPBADSTATE)
+    }
+
+    fn eq(&self) -> Result<&Arc<Eq>> {
+        self.attached()?.eq.as_ref().ok_or(Error::NOEQ)
+    }
+
+    fn require_state(&self, state: State, verb: &str) -> Result<()> {
+        let now = self.state;
+        if now != state {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::OPBADSTATE,
+                "an endpoint cannot {verb} in state {now:?}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The identifier; if there is none yet, a new one bound to an address of `format`. Without a
+    /// source of that format, one of the port's own keeps the route on this domain's device.
+    fn bound_id(&mut self, format: u32) -> Result<&Id> {
+        if self.id.is_none() {
+            let given = self.source.filter(|source| source.format() == format);
+            let of_port =
+                self.domain.port.connection_addresses().find(|address| address.format() == format);
+            let source = given.or(of_port).unwrap_or_else(|| SockAddr::wildcard(format));
+            self.id = Some(socket::bound(self.eq().ok(), &source)?);
+        }
+        self.id()
+    }
+
+    fn resolve_route(&self) -> Result<()> {
+        let (device, ours) = (self.id()?.device()?, &self.domain.port.device);
+        if device != *ours {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::NODEV,
+                "the peer is reached through {device}, but this endpoint's domain is {ours}"
+            ));
+        }
+        self.id()?.resolve_route()
+    }
+
+    fn offer<'a>(&'a self, private_data: &'a [u8]) -> Result<Offer<'a>> {
+        let Attached { qp, shared_receive, .. } = self.attached()?;
+        Ok(Offer { qp, shared_receive: *shared_receive, private_data })
+    }
+
+    fn send_request(&mut self) -> Result<()> {
+        let mut data = std::mem::take(&mut self.data);
+        let local = self.id()?.local_address()?;
+        if let (SockAddr::Ib(_), Some(peer)) = (local, self.peer) {
+            data = wire::ib_request(local.port(), local.host().0, peer.host().0, &data);
+        }
+        self.id()?.connect(&self.offer(&data)?)
+    }
+
+    /// Takes the QP to RTS, on the path and with the peer that rdma_cm has settled.
+    fn ready_qp(&self) -> Result<()> {
+        let device = self.domain.device();
+        let most = |limit: i32| limit.clamp(0, u8::MAX.into()) as u8;
+        for state in [sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS] {
+            let (mut attr, mask) = self.id()?.qp_attr(state)?;
+            attr.max_dest_rd_atomic = attr.max_dest_rd_atomic.min(most(device.max_qp_rd_atom));
+            attr.max_rd_atomic = attr.max_rd_atomic.min(most(device.max_qp_init_rd_atom));
+            attr.min_rnr_timer = settings::get().min_rnr_timer;
+            self.attached()?.qp.modify(attr, mask)?;
+        }
+        Ok(())
+    }
+
+    /// Flushes the QP and tells the peer. Nothing more can be done about a call that fails here.
+    fn hang_up(&self) {
+        let _ = self.attached().and_then(|attached| attached.qp.set_state(sys::IBV_QPS_ERR));
+        // Before the handshake is over, a rejection is the way to end it.
+        let _ = self.id().and_then(|id| id.disconnect().or_else(|_| id.reject(&wire::frame(&[]))));
+    }
+}

@@ -1,0 +1,143 @@
+//! The slots of a work queue that completes in order, indexed by a wrapping sequence number.
+
+pub struct Ring<T> {
+    /// A power of two of them.
+    slots: Box<[T]>,
+    /// The sequence number of the next operation.
+    head: u32,
+    /// The sequence number of the oldest operation that has not been retired.
+    tail: u32,
+    /// How many operations fit without growing.
+    room: u32,
+    depth: u32,
+}
+
+impl<T: Copy + Default> Ring<T> {
+    /// Sequence numbers start just short of wrapping, so that every longer run proves that they can.
+    const FIRST: u32 = 0_u32.wrapping_sub(256);
+
+    /// A ring for `depth` operations, with memory for `room` of them at first.
+    pub fn new(depth: u32, room: u32) -> Self {
+        let room = room.min(depth);
+        let slots = vec![T::default(); room.next_power_of_two() as usize].into();
+        Self { slots, head: Self::FIRST, tail: Self::FIRST, room, depth }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        self.head.wrapping_sub(self.tail)
+    }
+
+    /// How many more operations the work queue takes.
+    pub fn left(&self) -> u32 {
+        self.depth - self.len()
+    }
+
+    #[inline(always)]
+    fn index(&self, sequence: u32) -> usize {
+        sequence as usize & self.slots.len().wrapping_sub(1)
+    }
+
+    /// The sequence number that `push` would use, unless the ring is full or must grow first.
+    #[inline(always)]
+    pub fn next(&self) -> Option<u32> {
+        (self.len() != self.room).then_some(self.head)
+    }
+
+    /// As `next`, after growing if the depth allows.
+    pub fn make_room(&mut self) -> Option<u32> {
+        if self.len() == self.room && self.room < self.depth {
+            let mut grown = Self::new(self.depth, self.room.saturating_mul(2).max(1));
+            (grown.head, grown.tail) = (self.tail, self.tail);
+            while let Some(slot) = self.pop() {
+                grown.push(slot);
+            }
+            *self = grown;
+        }
+        self.next()
+    }
+
+    /// Records an operation under the number that `next` gave.
+    #[inline(always)]
+    pub fn push(&mut self, slot: T) {
+        self.slots[self.index(self.head)] = slot;
+        self.head = self.head.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    pub fn get(&self, sequence: u32) -> Option<&T> {
+        let outstanding = sequence.wrapping_sub(self.tail) < self.len();
+        self.slots.get(self.index(sequence)).filter(|_| outstanding)
+    }
+
+    /// Retires an outstanding operation and all before it.
+    #[inline(always)]
+    pub fn retire(&mut self, sequence: u32) {
+        self.tail = sequence.wrapping_add(1);
+    }
+
+    /// Retires the oldest operation.
+    pub fn pop(&mut self) -> Option<T> {
+        let slot = *self.get(self.tail)?;
+        self.retire(self.tail);
+        Some(slot)
+    }
+
+    pub fn newest(&self) -> Option<&T> {
+        self.get(self.head.wrapping_sub(1))
+    }
+
+    /// Takes back the newest `count` operations, and gives them oldest first.
+    pub fn take_back(&mut self, count: u32) -> impl Iterator<Item = T> {
+        let count = count.min(self.len());
+        self.head = self.head.wrapping_sub(count);
+        let ring = &*self;
+        (0..count).map(|offset| ring.slots[ring.index(ring.head.wrapping_add(offset))])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn behaves_as_a_bounded_queue_across_the_wrap(
+            depth in 0..40_u32,
+            room in 0..40_u32,
+            steps in vec((0..8_u8, 0..5_usize), 900),
+        ) {
+            let mut ring = Ring::new(depth, room);
+            let mut model = VecDeque::new();
+            for (value, (step, count)) in steps.into_iter().enumerate() {
+                match step {
+                    0 | 1 => if let Some(&(sequence, expected)) = model.get(count) {
+                        prop_assert_eq!(ring.get(sequence), Some(&expected));
+                        ring.retire(sequence);
+                        prop_assert_eq!(ring.get(sequence), None);
+                        model.drain(..=count);
+                    },
+                    2 if count < 2 => {
+                        let expected = model.split_off(model.len().saturating_sub(count));
+                        prop_assert!(ring.take_back(count as u32).eq(expected.iter().map(|e| e.1)));
+                    }
+                    _ => match ring.make_room() {
+                        Some(sequence) => {
+                            ring.push(value);
+                            model.push_back((sequence, value));
+                        }
+                        None => prop_assert_eq!(model.len(), depth as usize),
+                    },
+                }
+                prop_assert_eq!(ring.left() as usize, depth as usize - model.len());
+            }
+        }
+    }
+}

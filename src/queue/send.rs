@@ -1,0 +1,236 @@
+//! An endpoint's send queue: selective signalling, inline data, and chains held for `FI_MORE`.
+//!
+//! A device frees an unsignalled slot only when a later completion is polled. So every few
+//! requests one is signalled regardless, and a full queue always has a completion on its way.
+
+use std::sync::Arc;
+
+use super::WorkId;
+use super::ring::Ring;
+use crate::error::{Error, Result};
+use crate::log::refuse;
+use crate::sys;
+use crate::verbs::Pd;
+use crate::verbs::buffer::{Arena, Buffer, Buffers};
+use crate::verbs::qp::Qp;
+use crate::verbs::send::{Chain, SendPoster, Verb, Work};
+
+/// One operation for the send queue, less its buffers.
+#[derive(Clone, Copy)]
+pub struct Transmit {
+    pub verb: Verb,
+    /// The flags of its completion, such as `FI_MSG | FI_SEND`.
+    pub class: u64,
+    pub context: usize,
+    /// The program's operation flags.
+    pub flags: u64,
+    pub data: u64,
+    /// The `fi_inject` calls never report success, whatever the CQ's binding says.
+    pub silent: bool,
+}
+
+/// What is remembered of an operation until it completes.
+#[derive(Clone, Copy, Default)]
+pub struct SendSlot {
+    pub context: usize,
+    /// The flags of its completion. The provider's own requests have none.
+    pub class: u32,
+    /// Whether success is owed an entry.
+    pub wanted: bool,
+    pub signalled: bool,
+    /// It came from one of the `fi_inject` calls.
+    pub silent: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct SendLimits {
+    pub depth: u32,
+    /// How many slots to allocate at once; the rest come when they are first needed.
+    pub room: u32,
+    pub iov_limit: usize,
+    pub inject_size: usize,
+    pub max_msg_size: usize,
+    /// Success is reported only with `FI_COMPLETION`.
+    pub selective: bool,
+    /// A counter needs every completion.
+    pub signal_all: bool,
+}
+
+pub struct SendQueue {
+    pub ring: Ring<SendSlot>,
+    poster: SendPoster,
+    place: u32,
+    /// A request is signalled regardless when these bits of its sequence number are clear.
+    signal_mask: u32,
+    /// `FI_COMPLETION`, unless completions are selective.
+    implied_flags: u64,
+    /// The most bytes that are sent inline.
+    inline: usize,
+    limits: SendLimits,
+    /// A slot of `inject_size` bytes for each request, if the device cannot inline so many.
+    bounce: Option<Box<(Buffer, Arena)>>,
+    chain: Option<Box<Chain>>,
+    /// The chain is not empty, so nothing may be posted past it.
+    holds_chain: bool,
+}
+
+impl SendQueue {
+    /// The longest run of requests with one completion.
+    const SIGNAL_INTERVAL: u32 = 64;
+
+    /// The flags that [`Self::try_post`] handles.
+    pub const PLAIN_FLAGS: u64 = sys::FI_COMPLETION
+        | sys::FI_INJECT
+        | sys::FI_REMOTE_CQ_DATA
+        | sys::FI_INJECT_COMPLETE
+        | sys::FI_TRANSMIT_COMPLETE
+        | sys::FI_DELIVERY_COMPLETE;
+
+    pub fn new(pd: &Arc<Pd>, qp: &Arc<Qp>, place: u32, limits: SendLimits) -> Result<Self> {
+        let interval = (limits.depth / 2).clamp(1, Self::SIGNAL_INTERVAL);
+        let mut bounce = None;
+        if qp.inline() < limits.inject_size {
+            let slots = limits.depth.next_power_of_two() as usize;
+            let arena = Arena::new(pd, slots * limits.inject_size)?;
+            bounce = Some(Box::new((arena.all(), arena)));
+        }
+        Ok(Self {
+            ring: Ring::new(limits.depth, limits.room),
+            poster: SendPoster::new(qp)?,
+            place,
+            signal_mask: if limits.signal_all { 0 } else { (1 << interval.ilog2()) - 1 },
+            implied_flags: if limits.selective { 0 } else { sys::FI_COMPLETION },
+            inline: qp.inline().min(limits.inject_size),
+            limits,
+            bounce,
+            chain: None,
+            holds_chain: false,
+        })
+    }
+
+    #[inline(always)]
+    fn describe(&self, transmit: Transmit, sequence: u32, inline: bool) -> (Work, SendSlot) {
+        let Transmit { verb, class, context, flags, data, silent } = transmit;
+        let wanted = !silent && (flags | self.implied_flags) & sys::FI_COMPLETION != 0;
+        let signalled = wanted || sequence & self.signal_mask == 0;
+        let bit = |set: bool, bit: u32| if set { bit } else { 0 };
+        let work = Work {
+            id: WorkId::new(self.place, sequence).0,
+            verb,
+            immediate: (flags & sys::FI_REMOTE_CQ_DATA != 0).then_some(data as u32),
+            flags: bit(signalled, sys::IBV_SEND_SIGNALED) | bit(inline, sys::IBV_SEND_INLINE),
+        };
+        (work, SendSlot { context, class: class as u32, wanted, signalled, silent })
+    }
+
+    /// Posts the common case: one buffer that the device takes as it is, with plain flags.
+    /// `None` leaves the operation, valid or not, to [`Self::post`].
+    #[inline(always)]
+    pub fn try_post(&mut self, transmit: Transmit, buffer: Buffer) -> Option<Result<()>> {
+        let last_byte = buffer.len().wrapping_sub(1);
+        let inline = transmit.verb.is_outbound() && last_byte < self.inline;
+        let by_key = || {
+            let injected = transmit.flags & sys::FI_INJECT != 0;
+            !injected && buffer.has_key() && last_byte < self.limits.max_msg_size
+        };
+        if self.holds_chain || buffer.is_null() || !(inline || by_key()) {
+            return None;
+        }
+        let (work, slot) = self.describe(transmit, self.ring.next()?, inline);
+        // Recorded first, so that nothing has to be kept across the call into the driver.
+        self.ring.push(slot);
+        Some(self.poster.post_one(work, buffer).map_err(|error| self.refused(error)))
+    }
+
+    #[cold]
+    fn refused(&mut self, error: Error) -> Error {
+        drop(self.ring.take_back(1));
+        super::refused_by_device(error)
+    }
+
+    /// Posts any operation, or adds it to the chain if it has `FI_MORE` or one is held. The caller
+    /// rings the doorbell when [`Self::holds_chain`] and there is no more to come.
+    pub fn post(&mut self, transmit: Transmit, buffers: &[Buffer]) -> Result<()> {
+        let mut buffers: Buffers = buffers.iter().copied().filter(|b| b.len() > 0).collect();
+        let len = buffers.iter().fold(0_usize, |len, buffer| len.saturating_add(buffer.len()));
+        let copied = self.check(transmit, &buffers, len)?;
+        let sequence = self.ring.make_room().ok_or(Error::AGAIN)?;
+
+        let inline = transmit.verb.is_outbound() && (1..=self.inline).contains(&len);
+        if let Some((slots, _)) = self.bounce.as_deref().filter(|_| copied && !inline && len > 0) {
+            let size = self.limits.inject_size;
+            let index = sequence as usize % (slots.len() / size);
+            buffers = Buffers::from_iter([slots.part(index * size, size).gather(&buffers)]);
+        }
+        let (mut work, slot) = self.describe(transmit, sequence, inline);
+        if transmit.flags & sys::FI_FENCE != 0 && !matches!(transmit.verb, Verb::SendTo(_)) {
+            work.flags |= sys::IBV_SEND_FENCE;
+        }
+
+        if transmit.flags & sys::FI_MORE != 0 || self.holds_chain {
+            let new = || Box::new(Chain::new(self.limits.iov_limit, self.inline));
+            self.chain.get_or_insert_with(new).push(work, &buffers);
+            self.holds_chain = true;
+        } else {
+            self.poster.post(work, &buffers).map_err(super::refused_by_device)?;
+        }
+        self.ring.push(slot);
+        Ok(())
+    }
+
+    /// Checks the buffers, and says whether their data must be copied before the call returns.
+    fn check(&self, transmit: Transmit, buffers: &[Buffer], len: usize) -> Result<bool> {
+        let SendLimits { inject_size, max_msg_size, .. } = self.limits;
+        let outbound = transmit.verb.is_outbound();
+        let injected = outbound && transmit.flags & sys::FI_INJECT != 0;
+        let (name, limit) = match injected {
+            true => ("inject_size", inject_size.min(max_msg_size)),
+            false => ("max_msg_size", max_msg_size),
+        };
+        if len > limit {
+            return Err(refuse!(
+                FI_LOG_EP_DATA,
+                Error::MSGSIZE,
+                "{len} bytes exceed {name}, {limit}"
+            ));
+        }
+        if buffers.iter().any(|buffer| buffer.is_null()) {
+            return Err(refuse!(FI_LOG_EP_DATA, Error::INVAL, "a buffer of {len} bytes is NULL"));
+        }
+        let keyless = buffers.iter().any(|buffer| !buffer.has_key());
+        if keyless && !(outbound && len <= inject_size) {
+            return Err(super::unregistered(len));
+        }
+        Ok(injected || keyless)
+    }
+
+    pub fn holds_chain(&self) -> bool {
+        self.holds_chain
+    }
+
+    pub fn chain_is_full(&self) -> bool {
+        self.chain.as_ref().is_some_and(|chain| chain.is_full())
+    }
+
+    /// Posts the held chain. On failure, gives the accepted operations that the device refused.
+    pub fn ring_doorbell(&mut self) -> std::result::Result<(), (Error, Vec<SendSlot>)> {
+        let Some(chain) = &mut self.chain else { return Ok(()) };
+        self.holds_chain = false;
+        self.poster.post_chain(chain).map_err(|(error, count)| {
+            (super::refused_by_device(error), self.ring.take_back(count as u32).collect())
+        })
+    }
+
+    /// Whether only a further completion can tell what became of the newest operation.
+    pub fn ends_unsignalled(&self) -> bool {
+        self.ring.newest().is_some_and(|slot| !slot.signalled)
+    }
+
+    /// Posts an empty, signalled request of the provider's own, which retires all before it.
+    pub fn post_marker(&mut self, verb: Verb) -> Result<()> {
+        let id = WorkId::new(self.place, self.ring.make_room().ok_or(Error::AGAIN)?).0;
+        self.poster.post(Work { id, verb, immediate: None, flags: sys::IBV_SEND_SIGNALED }, &[])?;
+        self.ring.push(SendSlot { signalled: true, ..SendSlot::default() });
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! rdma_cm identifiers by socket address, for active and passive endpoints alike.
+
+use std::sync::Arc;
+
+use crate::addr::SockAddr;
+use crate::eq::Eq;
+use crate::error::Result;
+use crate::log::refuse;
+use crate::sys;
+use crate::verbs::cm::{Channel, Id};
+
+/// A new identifier, bound to `address`. Without an EQ it gets a channel of its own for now.
+pub fn bound(eq: Option<&Arc<Eq>>, address: &SockAddr) -> Result<Id> {
+    let native = matches!(address, SockAddr::Ib(_));
+    bound_in(eq, address, if native { sys::RDMA_PS_IB } else { sys::RDMA_PS_TCP })
+}
+
+pub fn bound_in(eq: Option<&Arc<Eq>>, address: &SockAddr, port_space: u32) -> Result<Id> {
+    let id = Id::new(&eq.map_or_else(Channel::new, |eq| eq.channel())?, port_space)?;
+    id.bind(*address)
+        .map_err(|error| refuse!(FI_LOG_EP_CTRL, error, "cannot bind to {address}: {error}"))?;
+    Ok(id)
+}
+
+/// Replaces `id` with one that is bound to `address`. After a failure there is none.
+pub fn rebind(id: &mut Option<Id>, eq: Option<&Arc<Eq>>, address: &SockAddr) -> Result<()> {
+    // The old one may hold the very port that is asked for.
+    *id = None;
+    *id = Some(bound(eq, address)?);
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! The two values of a counter, as completions update them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use crate::lock::Threading;
+use crate::sys;
+use crate::wait::Wait;
+
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    Success,
+    Error,
+}
+
+pub struct Tally {
+    values: [AtomicU64; 2],
+    pub wait: Arc<Wait>,
+}
+
+impl Tally {
+    pub fn new(wait: Arc<Wait>) -> Arc<Self> {
+        Arc::new(Self { values: Default::default(), wait })
+    }
+
+    pub fn get(&self, outcome: Outcome) -> u64 {
+        self.values[outcome as usize].load(SeqCst)
+    }
+
+    pub fn set(&self, outcome: Outcome, value: u64) {
+        self.values[outcome as usize].store(value, SeqCst);
+        self.wait.ring();
+    }
+
+    pub fn add(&self, threading: impl Threading, outcome: Outcome, amount: u64) {
+        let value = &self.values[outcome as usize];
+        if threading.locks() {
+            value.fetch_add(amount, SeqCst);
+        } else {
+            value.store(value.load(Relaxed).wrapping_add(amount), Relaxed);
+        }
+        self.wait.ring();
+    }
+}
+
+/// The kinds of operation that can be counted, as completion and binding flags name them.
+pub const COUNTED: u64 = sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE;
+
+/// The counters of one work queue, each with the kind of operation that it counts.
+#[derive(Default)]
+pub struct Tallies(pub Vec<(u64, Arc<Tally>)>);
+
+impl Tallies {
+    /// Counts a completion that has `flags`.
+    pub fn count(&self, threading: impl Threading, flags: u32, outcome: Outcome) {
+        for (_, tally) in self.0.iter().filter(|(kind, _)| kind & u64::from(flags) != 0) {
+            tally.add(threading, outcome, 1);
+        }
+    }
+}
