@@ -58,7 +58,7 @@ static void *write_later(void *eq)
 	return NULL;
 }
 
-TEST(wait_none_refuses_to_block)
+TEST(wait_none_keeps_a_cq_from_blocking)
 {
 	struct side *side = open_dgram(OPTS(.wait = FI_WAIT_NONE));
 	struct fid_eq *eq = open_eq(side, (struct fi_eq_attr){ .wait_obj = FI_WAIT_NONE });
@@ -68,7 +68,8 @@ TEST(wait_none_refuses_to_block)
 	REFUSED(fi_cq_signal(side->rxcq));
 	REFUSED(fi_control(&side->rxcq->fid, FI_GETWAIT, &fd));
 	REFUSED(try_wait(side, &side->rxcq->fid));
-	REFUSED(wait_eq(eq, -1, 0));
+	/* Programs written for stock wait on such an EQ. */
+	CHECK_EQ(wait_eq(eq, 1, 0), -FI_EAGAIN);
 	REFUSED(try_wait(side, &side->domain->fid));
 }
 
