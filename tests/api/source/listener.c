@@ -1,0 +1,238 @@
+/* The name listener's limits, and names across fork. All traffic stays on loopback. */
+#include <errno.h>
+#include <poll.h>
+
+#include "process.h"
+#include "traffic.h"
+
+enum { MAX_CLIENTS = 128, MAX_IDLE_MS = 2000, MAX_NAMES = 4096 };
+enum { ADD, DELETE, QUERY, ACK };
+
+struct message {
+	uint8_t version, op, reserved[2];
+	uint32_t status;
+	int32_t service;
+	struct ud_addr addr;
+};
+#define HEADER_LEN offsetof(struct message, service)
+#define QUERY_LEN offsetof(struct message, addr)
+
+static int client(void)
+{
+	struct name listener = socket_name("127.0.0.1", name_server_port());
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	OK(connect(fd, (struct sockaddr *)listener.bytes, listener.len));
+	return fd;
+}
+
+static void put(int fd, const void *bytes, size_t len)
+{
+	tell((struct peer){ .fd = fd }, bytes, len);
+}
+
+/* Sends len bytes of the message, and replaces it by all that comes back. Returns how much did. */
+static ssize_t ask(struct message *message, size_t len)
+{
+	int fd = client();
+
+	put(fd, message, len);
+	shutdown(fd, SHUT_WR);
+	ssize_t got = recv(fd, message, sizeof(*message), MSG_WAITALL);
+
+	close(fd);
+	return got < 0 && errno == ECONNRESET ? 0 : got;
+}
+
+static bool is_listed(int32_t service)
+{
+	struct message message = { .op = QUERY, .service = service };
+	ssize_t got = ask(&message, QUERY_LEN);
+
+	CHECK_EQ(message.op, ACK);
+	CHECK_EQ(got, message.status ? HEADER_LEN : sizeof(message));
+	return !message.status;
+}
+
+static void change(uint8_t op, int32_t service)
+{
+	struct message message = { .op = op, .service = service, .addr.qpn = 77 };
+
+	CHECK_EQ(ask(&message, sizeof(message)), 0);
+}
+
+static bool hung_up(int fd)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0);
+}
+
+static int resolve_status(const char *node, const char *service)
+{
+	return getinfo_status(hints_for(FI_EP_DGRAM, DEFAULTS), node, service, 0);
+}
+
+static struct side *serve(const char *service)
+{
+	return open_dgram(OPTS(.service = service));
+}
+
+TEST(listener_serves_others_while_a_client_is_silent)
+{
+	struct message query = { .op = QUERY, .service = 7001 }, reply;
+	struct name name = name_of(&serve("7001")->ep->fid);
+	int64_t start = now_ms();
+	int silent = client(), slow = client();
+
+	for (size_t i = 0; i < QUERY_LEN; i++) {
+		CHECK(is_listed(7001));
+		put(slow, (uint8_t *)&query + i, 1);
+	}
+	hear((struct peer){ .fd = slow }, &reply, sizeof(reply));
+	CHECK_MEM(&reply.addr, name.bytes, name.len);
+	EVENTUALLY(hung_up(silent));
+	CHECK_GE(now_ms() - start, MAX_IDLE_MS - 1);
+}
+
+TEST(listener_refuses_clients_beyond_its_limit, .tags = HEAVY | ALONE)
+{
+	int silent[MAX_CLIENTS];
+
+	serve("7001");
+	for (size_t i = 0; i < COUNT(silent); i++)
+		silent[i] = client();
+	int surplus = client();
+
+	EVENTUALLY(hung_up(surplus));
+	/* It did not merely time out, or those before it would have too. */
+	for (size_t i = 0; i < COUNT(silent); i++)
+		CHECK(!hung_up(silent[i]));
+	OK(resolve_status("127.0.0.1", "7001"));
+}
+
+TEST(listener_refuses_names_beyond_its_limit, .tags = SIM | HEAVY)
+{
+	struct side *side = serve("7001");
+	struct fi_info *info = get_info(hints_for(FI_EP_DGRAM, DEFAULTS), NULL, "7002", FI_SOURCE);
+
+	for (int service = 1; service <= MAX_NAMES; service++)
+		change(ADD, service);
+	CHECK(is_listed(MAX_NAMES - 1) && !is_listed(MAX_NAMES));
+	struct fid_ep *ep = bound_ep(side, info, NULL);
+
+	CHECK_EQ(fi_enable(ep), -FI_ENOSPC);
+	CHECK_LOG("7002", "4096 names");
+	CLOSE(ep);
+	change(DELETE, 1);
+	enabled_ep(side, info, NULL);
+	CHECK(is_listed(7002));
+}
+
+TEST(listener_ignores_malformed_and_abandoned_requests)
+{
+	serve("7001");
+	CHECK_EQ(ask(&(struct message){ .version = 1, .op = QUERY }, QUERY_LEN), 0);
+	CHECK_EQ(ask(&(struct message){ .op = ACK }, sizeof(struct message)), 0);
+	for (size_t len = 0; len < sizeof(struct message); len++)
+		CHECK_EQ(ask(&(struct message){ .op = ADD, .service = 7002 }, len), 0);
+	/* The reply then meets a connection that has been reset. */
+	for (int i = 0; i < 50; i++) {
+		int fd = client();
+
+		put(fd, &(struct message){ .op = QUERY }, QUERY_LEN);
+		OK(setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger)));
+		close(fd);
+	}
+	change(DELETE, 7001);
+	change(ADD, 7001);
+	CHECK(is_listed(7001) && !is_listed(7002));
+}
+
+TEST(listener_takes_no_signal_and_ends_with_the_last_service)
+{
+	struct side *first = serve("7001"), *second = serve("7002");
+
+	check_takes_no_signal(thread_named("rustverbs-names"));
+	CLOSE(first->ep);
+	CHECK(!is_listed(7001) && is_listed(7002));
+	CLOSE(second->ep);
+	CHECK(!listens_on(name_server_port()));
+	EVENTUALLY(!thread_named("rustverbs-names"));
+}
+
+/* Something else has the port, and never says a word. */
+TEST(listener_that_is_silent_blocks_nobody_for_long, .tags = HEAVY)
+{
+	struct name port = socket_name("127.0.0.1", name_server_port());
+	int squatter = socket(AF_INET, SOCK_STREAM, 0);
+
+	OK(bind(squatter, (struct sockaddr *)port.bytes, port.len) || listen(squatter, 16));
+	CHECK_EQ(resolve_status("127.0.0.1", "7001"), -FI_ENODATA);
+	serve("7001");
+	CHECK_LOG("7001", "not published", "NAME_SERVER_PORT");
+	close(squatter);
+	EVENTUALLY(!resolve_status("127.0.0.1", "7001"));
+}
+
+static void hold_until_killed(struct peer parent)
+{
+	meet(parent);
+	serve("7002");
+	meet(parent);
+	pause();
+}
+
+TEST(listener_serves_no_name_of_a_dead_process)
+{
+	struct peer holder = spawn(hold_until_killed);
+
+	serve("7001");
+	meet(holder);
+	meet(holder);
+	CHECK(is_listed(7002));
+	kill_peer(holder);
+	CHECK(!is_listed(7002));
+}
+
+static struct side *inherited;
+
+/* These leave by _exit: the objects that they inherited are the parent's. */
+static void linger(struct peer parent)
+{
+	meet(parent);
+	meet(parent);
+	_exit(0);
+}
+
+static void close_and_serve(struct peer parent)
+{
+	CLOSE(inherited->ep);
+	serve("7002");
+	linger(parent);
+}
+
+TEST(listener_and_service_stay_out_of_a_forked_child, .tags = HEAVY)
+{
+	struct side *side = serve("7001");
+	struct peer child = spawn(linger);
+
+	meet(child);
+	CLOSE(side->ep);
+	CHECK(!listens_on(name_server_port()));
+	serve("7001");
+	CHECK(is_listed(7001));
+	meet(child);
+	join(child);
+}
+
+/* rdma-core's own state does not survive fork, so only the simulated NIC can show this. */
+TEST(listener_hears_a_forked_child_as_another_process, .tags = SIM | HEAVY)
+{
+	inherited = serve("7001");
+	struct peer child = spawn(close_and_serve);
+
+	meet(child);
+	CHECK(is_listed(7001) && is_listed(7002));
+	meet(child);
+	join(child);
+	CHECK(is_listed(7001) && !is_listed(7002));
+}
