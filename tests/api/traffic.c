@@ -96,6 +96,15 @@ struct fid_cntr *open_cntr(struct side *side, enum fi_wait_obj wait)
 	return cntr;
 }
 
+void load_providers(void)
+{
+	struct fi_param *params;
+	int count;
+
+	OK(fi_getparams(&params, &count));
+	fi_freeparams(params);
+}
+
 long shell(const char *format, ...)
 {
 	char command[512], output[64] = "";

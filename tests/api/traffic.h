@@ -44,5 +44,8 @@ void expect_one_shutdown(struct side *side);
 
 struct fid_cntr *open_cntr(struct side *side, enum fi_wait_obj wait);
 
+/* Has libfabric start up. The stock provider makes verbs calls of its own meanwhile. */
+void load_providers(void);
+
 /* Runs a shell command, which must succeed, and returns the number that it printed. */
 __attribute__((format(printf, 1, 2))) long shell(const char *format, ...);

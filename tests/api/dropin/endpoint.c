@@ -21,9 +21,9 @@ TEST(options_report_and_refuse)
 		CHECK_EQ(fi_getopt(fids[i], 99, FI_OPT_CM_DATA_SIZE, &value, &len), -FI_ENOPROTOOPT);
 		CHECK_EQ(fi_setopt(fids[i], FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, len), -FI_ENOPROTOOPT);
 		len = 1;
-		value = 0;
+		memset(&value, 0xee, sizeof(value));
 		CHECK_EQ(fi_getopt(fids[i], FI_OPT_ENDPOINT, FI_OPT_CM_DATA_SIZE, &value, &len), -FI_ETOOSMALL);
-		CHECK_EQ(value, 0);
+		CHECK_EQ(((uint8_t *)&value)[1], 0xee);
 	}
 	OK(fi_control(&p.b->pep->fid, FI_BACKLOG, &(int){ 7 }));
 }

@@ -1,7 +1,8 @@
 /* One end on the stock verbs provider and the other on this one, each way round. */
 #include "traffic.h"
 
-#define MIXED(...) .tags = HEAVY, .env = { "FI_PROVIDER=verbs,rustverbs", __VA_ARGS__ }
+#define BOTH_PROVIDERS "FI_PROVIDER=verbs,rustverbs"
+#define MIXED(...) .tags = HEAVY, .env = { BOTH_PROVIDERS, __VA_ARGS__ }
 /* Stock's default is the link-local GID, and index 1 is the IPv4 address on both rigs. */
 #define SAME_FAMILY "FI_VERBS_GID_IDX=1"
 
@@ -49,20 +50,33 @@ static void reject_with(struct side *client, struct side *server, size_t len)
 	CHECK_FILLED(error.err_data, len, 2);
 }
 
-TEST(mixed_connection_data, MIXED())
+static void answer_with_data(int serving, void (*answer)(struct side *, struct side *, size_t))
 {
 	static const size_t lens[] = { 1, 24, 55 };
-	void (*const answers[])(struct side *, struct side *, size_t) = { accept_with, reject_with };
 
-	for (size_t row = 0; row < 2 * COUNT(answers) * COUNT(lens); row++) {
-		int serving = row % 2;
+	for (size_t i = 0; i < COUNT(lens); i++) {
 		struct side *server = open_server(on(serving, OPTS(0)));
-		struct side *client = open_client(name_of(&server->pep->fid), on(!serving, OPTS(0)));
 
-		note("row %zu, %s serving", row, providers[serving]);
-		answers[row / 2 % 2](client, server, lens[row / 4]);
-		close_all();
+		note("%s serves %zu bytes", providers[serving], lens[i]);
+		answer(open_client(name_of(&server->pep->fid), on(!serving, OPTS(0))), server, lens[i]);
 	}
+}
+
+TEST(mixed_accept_with_data, MIXED())
+{
+	answer_with_data(0, accept_with);
+	answer_with_data(1, accept_with);
+}
+
+TEST(mixed_reject_with_data, MIXED())
+{
+	answer_with_data(0, reject_with);
+}
+
+/* Stock leaks the identifier of a request that it rejects, which the simulated NIC forbids. */
+TEST(mixed_rejected_by_stock_with_data, .tags = RXE, .env = { BOTH_PROVIDERS })
+{
+	answer_with_data(1, reject_with);
 }
 
 static void send_and_access(struct side *from, struct side *to)

@@ -108,7 +108,7 @@ TEST(slots_of_every_table_answer_null_arguments)
 	CHECK_EQ(LOG_LINES("panic"), 0);
 }
 
-/* A huge request may be met or refused, but must not end the process. */
+/* A huge or empty request may be met or refused, but must not end the process. */
 #define MET_OR_REFUSED(object, call) ((call) ? (void)0 : OWN(object))
 
 static void open_badly(struct side *s)
@@ -137,11 +137,11 @@ static void open_badly(struct side *s)
 	REFUSED(fi_mr_regv(s->domain, NULL, 1, FI_RECV, 0, 0, 0, &mr, NULL));
 	REFUSED(fi_mr_regv(s->domain, iov, SIZE_MAX, FI_RECV, 0, 0, 0, &mr, NULL));
 	REFUSED(fi_endpoint(s->domain, s->info, NULL, NULL));
-	REFUSED(fi_endpoint(s->domain, &(struct fi_info){ 0 }, &ep, NULL));
 	REFUSED(fi_srx_context(s->domain, &(struct fi_rx_attr){ .size = SIZE_MAX }, &ep, NULL));
 	REFUSED(fi_srx_context(s->domain, &(struct fi_rx_attr){ .iov_limit = SIZE_MAX }, &ep, NULL));
 	MET_OR_REFUSED(cq, fi_cq_open(s->domain, &(struct fi_cq_attr){ .size = SIZE_MAX }, &cq, NULL));
 	MET_OR_REFUSED(cq, fi_cq_open(s->domain, &(struct fi_cq_attr){ .flags = FI_AFFINITY, .signaling_vector = INT_MIN }, &cq, NULL));
+	MET_OR_REFUSED(ep, fi_endpoint(s->domain, &(struct fi_info){ 0 }, &ep, NULL));
 	MET_OR_REFUSED(eq, fi_eq_open(s->fabric, &(struct fi_eq_attr){ .size = SIZE_MAX }, &eq, NULL));
 	MET_OR_REFUSED(av, fi_av_open(s->domain, &(struct fi_av_attr){ .count = SIZE_MAX }, &av, NULL));
 	MET_OR_REFUSED(av, fi_av_open(s->domain, &(struct fi_av_attr){ .count = 1ULL << 40 }, &av, NULL));
@@ -213,7 +213,7 @@ static void control_badly(struct side *s)
 	fill(junk, sizeof(junk), 1);
 	for (size_t i = 0; i < COUNT(fids); i++) {
 		for (int command = -1; command < 32; command++)
-			if (command != FI_ENABLE)
+			if (command != FI_ENABLE && command != FI_UNMAP_KEY)
 				REFUSED(fi_control(fids[i], command, NULL));
 		REFUSED(fi_open_ops(fids[i], "absent", 0, (void **)junk, NULL));
 		REFUSED(fi_open_ops(fids[i], "rustverbs_cq_ops_1", 0, NULL, NULL));

@@ -66,7 +66,10 @@ static void try_endpoint(struct side *side, struct fi_info *info)
 /* An error on either EQ, or an early end of the connection, abandons the lifecycle. */
 static struct fi_info *try_event(struct side *side, uint32_t wanted, struct side *other)
 {
-	struct fi_eq_cm_entry entry;
+	union {
+		struct fi_eq_cm_entry connection;
+		struct fi_eq_entry join;
+	} entry;
 	uint32_t event;
 	ssize_t result;
 
@@ -74,7 +77,7 @@ static struct fi_info *try_event(struct side *side, uint32_t wanted, struct side
 		   (result = fi_eq_read(side->eq, &event, &entry, sizeof(entry), 0)) != -FI_EAGAIN);
 	TRY(result);
 	TRY(event == wanted ? 0 : -FI_ECONNABORTED);
-	return event == FI_CONNREQ ? own_info(entry.info) : NULL;
+	return event == FI_CONNREQ ? own_info(entry.connection.info) : NULL;
 }
 
 static void try_connect(struct side *a, struct side *b)
@@ -133,6 +136,7 @@ static uint64_t nth;
 /* After the failure, a second lifecycle shows that nothing in the process is left broken. */
 static void fail_once(struct peer parent)
 {
+	load_providers();
 	simnic()->fail_nth(SIMNIC_ANY_CALL, nth, nth % 2 ? ENOMEM : EIO);
 	if (!setjmp(abandon))
 		lifecycle();

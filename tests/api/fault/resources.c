@@ -95,12 +95,8 @@ TEST(resources_stay_flat_over_1000_rejections, .tags = HEAVY | ALONE, .timeout =
 
 static void become_nobody(rlim_t memlock)
 {
-	struct fi_param *params;
-	int count;
-
-	/* Loads the provider while its directory can still be read. */
-	OK(fi_getparams(&params, &count));
-	fi_freeparams(params);
+	/* The build directory may be closed to that user. */
+	load_providers();
 	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ memlock, memlock }));
 	OK(setgroups(0, NULL) || setgid(65534) || setuid(65534));
 }

@@ -4,7 +4,8 @@
 /* Splits the buffer in two where the endpoint allows, and poisons what lies beyond it. */
 static void post_short_recv(struct side *side, size_t len, bool split)
 {
-	struct iovec iov[] = { { side->buf, len / 2 }, { side->buf + len / 2, len - len / 2 } };
+	size_t first = (side->prefix + len) / 2;
+	struct iovec iov[] = { { side->buf, first }, { side->buf + first, len - first } };
 
 	fill(side->buf + len, 4096, 99);
 	if (split && side->info->rx_attr->iov_limit > 1)
