@@ -5,10 +5,13 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::{mem, slice};
 
-use super::{malloc, nic};
+use super::handle::object;
+use super::{malloc, mr, nic};
 use crate::addr::{Address, SockAddr, UdAddr};
+use crate::domain::Domain;
 use crate::error::{Error, Result};
 use crate::info::{
     Checked, DomainAttr, EpAttr, FabricAttr, Info, Kind, RxAttr, TxAttr, at_most,
@@ -80,10 +83,25 @@ pub unsafe fn read_hints(
     if hints.domain_attr.is_null() {
         info.domain = Info::no_hints().domain;
     } else {
-        // SAFETY: the hints are as the program's version of the API defines them.
-        unsafe { refuse_later_fields(hints.domain_attr.cast(), api_version) }?;
+        // SAFETY: the hints are as the program's version of the API defines them, and a domain
+        // in them is open.
+        unsafe {
+            refuse_later_fields(hints.domain_attr.cast(), api_version)?;
+            if let Some(domain) = own_domain((*hints.domain_attr).domain) {
+                info.restrict_to(domain.kind, &domain.port);
+            }
+        }
     }
     Ok(info)
+}
+
+/// The domain behind a handle, if it is ours: only those carry our registration table.
+///
+/// # Safety
+/// `fid` is NULL or some provider's domain that stays open for `'a`.
+unsafe fn own_domain<'a>(fid: *mut sys::fid_domain) -> Option<&'a Arc<Domain>> {
+    // SAFETY: the caller's promise, and the table proves the type.
+    unsafe { (!fid.is_null() && (*fid).mr == mr::OPS.as_ptr()).then(|| object(fid)) }
 }
 
 /// `fi_domain_attr` as of libfabric 2.0. A program may have less of it, so no reference is made.

@@ -9,6 +9,7 @@ use super::port::{ANY_DOMAIN, ANY_FABRIC};
 use super::route::{Route, Router, explain};
 use super::target::Target;
 use super::{Info, Kind, Port, caps};
+use crate::addr::Address;
 use crate::error::{Error, Result};
 use crate::log::log;
 use crate::settings::{self, Settings};
@@ -32,6 +33,14 @@ impl Info {
         let mut hints = Self { mode: u64::MAX, ..Self::default() };
         hints.domain.mr_mode = caps::MR_MODE;
         hints
+    }
+
+    /// Narrows hints to the endpoints that a domain open on `port` can take.
+    pub fn restrict_to(&mut self, kind: Kind, port: &Port) {
+        self.domain.name.get_or_insert_with(|| port.domain_name(kind));
+        if kind == Kind::Dgram {
+            self.src.get_or_insert(Address::Ud(port.datagram_address(0)));
+        }
     }
 }
 

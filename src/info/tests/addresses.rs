@@ -79,6 +79,14 @@ fn datagrams_leave_from_a_gid_of_the_destinations_family() {
 }
 
 #[test]
+fn an_open_domain_keeps_results_on_its_port() {
+    let second = port(2, &["198.51.100.1"]).sending_from(|_| true).unwrap();
+    let mut hints = Info::no_hints();
+    hints.restrict_to(Kind::Dgram, &second);
+    assert_eq!(routes(hints, "", "80", FI_SOURCE), ["198.51.100.1#80"]);
+}
+
+#[test]
 fn only_infiniband_has_native_socket_addresses() {
     let native = || request(Info { addr_format: FI_SOCKADDR_IB, ..hints(Kind::Msg) });
     assert!(getinfo(&two_ports(), &native()).is_err());
