@@ -1,11 +1,15 @@
 //! `fi_mr(3)`: the domain's registration calls, and the region's handle.
 
 use std::ffi::{c_int, c_void};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use super::args::{Out, input, null};
+use super::domain::require_no_flags;
 use super::handle::{self, Object, Table, object, status};
 use super::unsupported::base_ops;
-use crate::domain::Domain;
+use crate::domain::{Domain, DomainEq};
+use crate::eq::Eq;
+use crate::eq::event::Body;
 use crate::error::{Error, Result};
 use crate::info::version;
 use crate::log::refuse;
@@ -19,7 +23,17 @@ type RawKey = [u8; size_of::<u32>()];
 struct Mr {
     region: Option<Arc<Region>>,
     addr: usize,
+    /// The EQ that was told of this region, and the handle that its event names.
+    reported: OnceLock<(Arc<Eq>, usize)>,
     _domain: Arc<Domain>,
+}
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        if let Some((eq, fid)) = self.reported.get() {
+            eq.purge(*fid);
+        }
+    }
 }
 
 impl Mr {
@@ -46,10 +60,6 @@ pub static OPS: Table<sys::fi_ops_mr> = Table(sys::fi_ops_mr {
 
 static FID_OPS: Table<sys::fi_ops> =
     Table(sys::fi_ops { control: Some(control), ..base_ops::<Mr>() });
-
-fn null(what: &str) -> Error {
-    refuse!(FI_LOG_MR, Error::INVAL, "{what} is NULL")
-}
 
 /// # Safety
 /// `domain` is open, `mr` is NULL or writable, and the memory is the program's.
@@ -123,9 +133,7 @@ unsafe fn only_range(iov: *const libc::iovec, count: usize) -> Result<(usize, us
     match count {
         0 => Ok((0, 0)),
         // SAFETY: the caller's promise.
-        1 => unsafe { iov.as_ref() }
-            .map(|iov| (iov.iov_base as usize, iov.iov_len))
-            .ok_or_else(|| null("iov")),
+        1 => unsafe { input(iov, "iov") }.map(|iov| (iov.iov_base as usize, iov.iov_len)),
         _ => Err(refuse!(
             FI_LOG_MR,
             Error::INVAL,
@@ -142,14 +150,11 @@ unsafe fn open(
     handle: *mut *mut sys::fid_mr,
     context: *mut c_void,
 ) -> Result<()> {
-    if handle.is_null() {
-        return Err(null("mr"));
-    }
-    // SAFETY: only our domains carry `OPS`.
-    let domain = unsafe { object::<Arc<Domain>>(domain.cast()) };
+    // SAFETY: only our domains carry `OPS`, and `handle` is NULL or writable.
+    let (domain, out) = unsafe { (object::<Arc<Domain>>(domain.cast()), Out::new(handle, "mr")?) };
     // SAFETY: the memory is the program's.
     let region = unsafe { domain.registry.register(request) }?;
-    let mr = Mr { region, addr: request.addr, _domain: domain.clone() };
+    let mr = Mr { region, addr: request.addr, reported: OnceLock::new(), _domain: domain.clone() };
     let (lkey, rkey) = mr.keys();
     let fid = sys::fid_mr {
         fid: handle::fid(sys::FI_CLASS_MR, &FID_OPS, context),
@@ -157,8 +162,13 @@ unsafe fn open(
         mem_desc: std::ptr::without_provenance_mut(lkey as usize),
         key: rkey.into(),
     };
-    // SAFETY: `handle` is writable.
-    unsafe { handle.write(handle::publish(fid, mr)) };
+    let fid = handle::publish(fid, mr);
+    out.set(fid);
+    if let Some(DomainEq { eq, reports_registrations: true }) = domain.eq() {
+        // SAFETY: the program may not use the handle until it has read the event.
+        unsafe { object::<Mr>(fid) }.reported.get_or_init(|| (eq.clone(), fid.addr()));
+        eq.post(fid.addr(), Body::Complete { kind: sys::FI_MR_COMPLETE });
+    }
     Ok(())
 }
 
@@ -174,31 +184,20 @@ unsafe extern "C" fn control(mr: *mut sys::fid, command: c_int, argument: *mut c
     })
 }
 
-fn no_flags(flags: u64) -> Result<()> {
-    match flags {
-        0 => Ok(()),
-        _ => Err(refuse!(FI_LOG_MR, Error::BADFLAGS, "raw keys take no flags, not {flags:#x}")),
-    }
-}
-
 /// # Safety
 /// `attr` and each pointer in it are NULL or valid, and `raw_key` holds `*key_size` bytes.
 unsafe fn raw_attr(mr: &Mr, attr: *const sys::fi_mr_raw_attr) -> Result<()> {
-    // SAFETY: the caller's promise, and each pointer is checked before its use.
+    // SAFETY: the caller's promise, and the key is written only where it fits.
     unsafe {
-        let attr = attr.as_ref().ok_or_else(|| null("the argument"))?;
-        no_flags(attr.flags)?;
-        if attr.key_size.is_null() {
-            return Err(null("key_size"));
-        }
-        if attr.key_size.replace(size_of::<RawKey>()) < size_of::<RawKey>() {
+        let attr = input(attr, "the argument")?;
+        require_no_flags(attr.flags)?;
+        let room = *input(attr.key_size, "key_size")?;
+        attr.key_size.write(size_of::<RawKey>());
+        if room < size_of::<RawKey>() {
             return Err(Error::TOOSMALL);
         }
-        if attr.raw_key.is_null() || attr.base_addr.is_null() {
-            return Err(null("raw_key or base_addr"));
-        }
-        attr.raw_key.cast::<RawKey>().write(mr.keys().1.to_le_bytes());
-        attr.base_addr.write(mr.addr as u64);
+        Out::new(attr.raw_key.cast::<RawKey>(), "raw_key")?.set(mr.keys().1.to_le_bytes());
+        Out::new(attr.base_addr, "base_addr")?.set(mr.addr as u64);
     }
     Ok(())
 }
@@ -224,16 +223,15 @@ pub unsafe extern "C" fn domain_control(
 /// `map` and each pointer in it are NULL or valid, and `raw_key` holds `key_size` bytes.
 unsafe fn map_raw(map: *const sys::fi_mr_map_raw) -> Result<()> {
     // SAFETY: the caller's promise.
-    let map = unsafe { map.as_ref() }.ok_or_else(|| null("the argument"))?;
-    no_flags(map.flags)?;
-    if map.raw_key.is_null() || map.key.is_null() {
-        return Err(null("raw_key or key"));
-    }
+    let map = unsafe { input(map, "the argument") }?;
+    require_no_flags(map.flags)?;
     if map.key_size != size_of::<RawKey>() {
         let size = map.key_size;
         return Err(refuse!(FI_LOG_MR, Error::INVAL, "a raw key has 4 bytes, not {size}"));
     }
-    // SAFETY: both pointers and the size were checked.
-    unsafe { map.key.write(u32::from_le_bytes(map.raw_key.cast::<RawKey>().read()).into()) };
+    // SAFETY: the caller's promise, and the size was checked.
+    let (raw, key) =
+        unsafe { (input(map.raw_key.cast::<RawKey>(), "raw_key")?, Out::new(map.key, "key")?) };
+    key.set(u32::from_le_bytes(*raw).into());
     Ok(())
 }

@@ -96,3 +96,29 @@ TEST(mr_attributes_are_read_no_further_than_the_api_version)
 	OWN(mr);
 	CHECK_EQ(mr->fid.context, CTX(1));
 }
+
+/* Later headers deprecate FI_REG_MR. */
+#define REG_MR (1ULL << 59)
+
+TEST(mr_completes_on_an_eq_bound_for_that)
+{
+	struct side *side = open_side(FI_EP_MSG, RMA);
+	struct fid_eq *eq = open_eq(side, (struct fi_eq_attr){ 0 });
+	struct fid_mr *kept, *closed;
+	struct fi_eq_entry entry;
+	uint32_t type;
+
+	/* The EQ is younger than the side's domain, so it could not outlive that one. */
+	struct fid_domain *domain;
+
+	OK(fi_domain(side->fabric, side->info, &domain, NULL));
+	OWN(domain);
+	OK(fi_domain_bind(domain, &eq->fid, REG_MR));
+	OK(fi_mr_reg(domain, side->buf, 8, FI_SEND, 0, 0, 0, &closed, CTX(1)));
+	OK(fi_mr_reg(domain, side->buf, 8, FI_SEND, 0, 0, 0, &kept, CTX(2)));
+	OWN(kept);
+	OK(fi_close(&closed->fid));
+	CHECK_EQ(fi_eq_read(eq, &type, &entry, sizeof(entry), 0), sizeof(entry));
+	CHECK(type == FI_MR_COMPLETE && entry.fid == &kept->fid && entry.context == CTX(2));
+	expect_no_event(eq);
+}
