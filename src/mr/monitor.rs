@@ -14,8 +14,9 @@ use std::sync::{Arc, Mutex};
 
 use super::entries::Changes;
 use crate::os::fork::lock;
+use crate::os::poll::{poll, readable};
 use crate::os::userfault::Userfault;
-use crate::os::worker::{self, Input, Worker};
+use crate::os::worker::{self, Worker};
 
 struct Shared {
     events: Userfault,
@@ -67,9 +68,8 @@ impl AsRawFd for Monitor {
 fn listen(shared: Arc<Shared>, mut owner: UnixStream) {
     let mut running = owner.write_all(&[0]).is_ok();
     while running {
-        let mut inputs = [Input::new(&owner), Input::new(&shared.events)];
-        worker::wait(&mut inputs, None);
-        running = !inputs[0].is_ready();
+        let mut inputs = [owner.as_raw_fd(), shared.events.as_raw_fd()].map(readable);
+        running = poll(&mut inputs, None).is_err() || inputs[0].revents == 0;
         // The read lets `munmap` return. With the lock taken first, its caller cannot look
         // before the change is recorded.
         let mut changes = lock(&shared.changes);

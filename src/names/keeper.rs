@@ -3,6 +3,7 @@
 
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 use std::thread::sleep;
@@ -17,7 +18,8 @@ use super::{client, local};
 use crate::error::{Error, Result};
 use crate::log::{log, refuse};
 use crate::os::fork::{Private, lock};
-use crate::os::worker::{self, Input, Worker};
+use crate::os::poll::{poll, readable};
+use crate::os::worker::Worker;
 
 /// A follower with no beacon to watch looks again after a pause that doubles between these.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -85,7 +87,7 @@ struct Post {
 impl Post {
     /// Waits for one round of work and does it. Fails once the owner has hung up.
     fn step(&mut self, mut orders: &UnixStream) -> io::Result<()> {
-        let mut inputs = vec![Input::new(orders)];
+        let mut inputs = vec![readable(orders.as_raw_fd())];
         let mut deadline = self.retry;
         match &self.role {
             Role::Listening(listener) => {
@@ -93,20 +95,24 @@ impl Post {
                 inputs.extend(sockets);
                 deadline = deadline.into_iter().chain(expiry).min();
             }
-            Role::Following { beacon } => inputs.extend(beacon.as_deref().map(Input::new)),
+            Role::Following { beacon } => {
+                inputs.extend(beacon.iter().map(|beacon| readable(beacon.as_raw_fd())))
+            }
         }
-        worker::wait(&mut inputs, deadline);
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        // A failure leaves nothing ready, and the next round tries again.
+        let _ = poll(&mut inputs, left);
 
         match &mut self.role {
             Role::Listening(listener) => listener.serve(&inputs[1..]),
             Role::Following { beacon } => {
-                if inputs.get(1).is_some_and(Input::is_ready) {
+                if inputs.get(1).is_some_and(|beacon| beacon.revents != 0) {
                     *beacon = None;
                     (self.retry, self.pause) = (Some(Instant::now()), FIRST_PAUSE);
                 }
             }
         }
-        if inputs[0].is_ready() {
+        if inputs[0].revents != 0 {
             let mut bytes = [0; MAX_LEN];
             orders.read_exact(&mut bytes)?;
             let result = match Request::decode(&bytes) {

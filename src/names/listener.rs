@@ -2,8 +2,10 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
+use libc::pollfd;
 use socket2::{Domain, Socket, Type};
 
 use super::local;
@@ -11,7 +13,7 @@ use super::table::Table;
 use super::wire::{Flaw, MAX_LEN, Name, Reply, Request};
 use crate::log::log;
 use crate::os::fork::Private;
-use crate::os::worker::Input;
+use crate::os::poll::readable;
 
 /// Connections whose request is still awaited. Each takes one of the program's descriptors.
 const MAX_CLIENTS: usize = 128;
@@ -57,18 +59,18 @@ impl Listener {
     }
 
     /// What to wait for before the next [`Self::serve`], and for how long.
-    pub fn awaits(&self) -> (impl Iterator<Item = Input>, Option<Instant>) {
+    pub fn awaits(&self) -> (impl Iterator<Item = pollfd>, Option<Instant>) {
         let accepting = self.paused_until.is_none().then_some(&self.socket);
         let sockets = self.clients.iter().map(|client| &client.socket).chain(accepting);
         let expiry = self.clients.first().map(|client| client.deadline);
         let deadline = expiry.into_iter().chain(self.paused_until).min();
-        (sockets.map(|socket| Input::new(&**socket)), deadline)
+        (sockets.map(|socket| readable(socket.as_raw_fd())), deadline)
     }
 
     /// `inputs` are those of [`Self::awaits`].
-    pub fn serve(&mut self, inputs: &[Input]) {
+    pub fn serve(&mut self, inputs: &[pollfd]) {
         let now = Instant::now();
-        let mut ready = inputs.iter().map(Input::is_ready);
+        let mut ready = inputs.iter().map(|input| input.revents != 0);
         self.clients.retain_mut(|client| {
             let waiting = ready.next() != Some(true) || client.advance(&mut self.names);
             waiting && now < client.deadline

@@ -3,12 +3,10 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::{Builder, JoinHandle};
-use std::time::Instant;
 
 use super::fork::Origin;
 
@@ -71,28 +69,4 @@ pub fn thread_count() -> Option<u32> {
         }
     });
     COUNT.map(|count| count.load(Ordering::Acquire))
-}
-
-/// A descriptor that [`wait`] watches for input, end of input, or an error.
-#[repr(transparent)]
-pub struct Input(libc::pollfd);
-
-impl Input {
-    pub fn new(descriptor: &impl AsRawFd) -> Self {
-        Self(libc::pollfd { fd: descriptor.as_raw_fd(), events: libc::POLLIN, revents: 0 })
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.0.revents != 0
-    }
-}
-
-/// Sleeps until an input is ready or the deadline has passed. It may return early.
-pub fn wait(inputs: &mut [Input], deadline: Option<Instant>) {
-    let timeout = deadline.map_or(-1, |deadline| {
-        let left = deadline.saturating_duration_since(Instant::now());
-        left.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)
-    });
-    // SAFETY: `Input` is a `pollfd`, and the count is the slice's.
-    unsafe { libc::poll(inputs.as_mut_ptr().cast(), inputs.len() as libc::nfds_t, timeout) };
 }
