@@ -18,6 +18,8 @@ static void drain(struct fid_cq *cq, int count)
 
 enum style { SENDS, INJECTS, CHAINED, WRITES, READS };
 
+static bool warming;
+
 static void window(struct pair p, enum style style)
 {
 	for (int i = 0; i < WINDOW && style < WRITES; i++)
@@ -29,6 +31,12 @@ static void window(struct pair p, enum style style)
 			OK(send_with(p.a, 0, 8, CTX(i), style == CHAINED && i < WINDOW - 1 ? FI_MORE : 0));
 		else
 			OK(rma_with(p.a, p.b, (struct rma){ style == READS ? FI_READ : FI_WRITE, .len = 8 }));
+	}
+	/* Takes the CQs' software queues to the most that timing could ever put in them. */
+	if (warming) {
+		sleep_ms(on_sim() ? 0 : 30);
+		fi_cq_read(p.a->txcq, NULL, 0);
+		fi_cq_read(p.b->rxcq, NULL, 0);
 	}
 	drain(p.a->txcq, style == INJECTS ? 0 : WINDOW);
 	drain(p.b->rxcq, style < WRITES ? WINDOW : 0);
@@ -64,6 +72,7 @@ TEST(cost_steady_state_allocates_nothing, .tags = HEAVY)
 
 		CHECK_GE(allocations(), at_start + 1);
 		for (int round = 0; round < (on_sim() ? 200 : 6); round++) {
+			warming = !round;
 			if (round == 2)
 				warm = allocations();
 			for (enum style style = 0; style <= (connected ? READS : CHAINED); style++)

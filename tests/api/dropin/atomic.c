@@ -121,7 +121,7 @@ TEST(atomics_in_every_form, .tags = HEAVY)
 }
 
 /* Stock calls a sum of doubles valid, and then adds their bits as integers. */
-TEST(atomics_work_exactly_when_called_valid, .tags = HEAVY, .env = { "FI_LOG_LEVEL=none" })
+TEST(atomics_work_exactly_when_called_valid, .tags = HEAVY)
 {
 	struct pair p = msg_pair(WITH_ATOMICS);
 	struct atomic a = { .count = 1 };

@@ -163,9 +163,12 @@ TEST(fault_eq_err_data_stays_in_the_callers_buffer)
 TEST(fault_cq_err_data_stays_in_the_callers_buffer)
 {
 	struct side *sender = open_dgram(DEFAULTS), *server = open_dgram(OPTS(.caps = FI_SOURCE | FI_SOURCE_ERR));
-	struct name name = name_of(&sender->ep->fid);
+	struct ud_addr whole;
 
 	sender->peer = insert(sender, name_of(&server->ep->fid));
+	post_recv(server, 0, 8, CTX(1));
+	post_send(sender, 0, 8, CTX(2));
+	memcpy(&whole, expect_cq_error(server->rxcq, CTX(1), FI_EADDRNOTAVAIL).err_data, sizeof(whole));
 	for (size_t i = 0; i < COUNT(rooms); i++) {
 		uint8_t buffer[128];
 		struct fi_cq_err_entry error = { .err_data = memset(buffer, 0xee, 128), .err_data_size = rooms[i] };
@@ -174,6 +177,6 @@ TEST(fault_cq_err_data_stays_in_the_callers_buffer)
 		post_send(sender, 0, 8, CTX(2));
 		await_cq_error(server->rxcq);
 		CHECK_EQ(fi_cq_readerr(server->rxcq, &error, 0), 1);
-		check_err_data(buffer, rooms[i], error.err_data, error.err_data_size, name.bytes, name.len);
+		check_err_data(buffer, rooms[i], error.err_data, error.err_data_size, &whole, sizeof(whole));
 	}
 }

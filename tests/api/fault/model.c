@@ -24,6 +24,7 @@ struct end {
 	struct side *side;
 	struct queue tx, rx;
 	uint32_t sent, received; /* messages, which carry their number */
+	bool told;               /* FI_SHUTDOWN has been read */
 };
 
 static struct world {
@@ -31,6 +32,11 @@ static struct world {
 	unsigned short random[3];
 	bool connected, selective, broken;
 } w;
+
+static struct end *other(struct end *end)
+{
+	return &w.ends[end == w.ends];
+}
 
 static unsigned pick(unsigned choices)
 {
@@ -72,7 +78,7 @@ static void send_message(struct end *end, uint64_t flags, bool injected)
 	size_t len = message_len(end->sent);
 
 	/* A datagram that finds no receive is dropped, which the model does not follow. */
-	if (!w.connected && (int)end->sent >= w.ends[end == w.ends].rx.posted)
+	if (!w.connected && (int)end->sent >= other(end)->rx.posted)
 		return;
 	fill(cell, len, end->sent);
 	ssize_t result = injected ? fi_inject(side->ep, cell, len, side->peer) :
@@ -90,7 +96,7 @@ static void access_memory(struct end *end, uint64_t flags, bool wrong_key)
 	struct rma rma = { pick(2) ? FI_READ : FI_WRITE, RMA_AT, 1 + pick(2000), &tx->ops[tx->posted], flags,
 			   .wrong_key = wrong_key };
 
-	record(tx, rma_with(end->side, w.ends[end == w.ends].side, rma),
+	record(tx, rma_with(end->side, other(end)->side, rma),
 	       (struct op){ FI_RMA | rma.op, .owed = !w.selective || flags & FI_COMPLETION });
 }
 
@@ -139,6 +145,31 @@ static bool read_cqs(struct end *end)
 	return read_cq(end, end->side->txcq) + read_cq(end, end->side->rxcq);
 }
 
+static void read_eq(struct end *end)
+{
+	struct fid *fid;
+	int notice = poll_notice(end->side->eq, &fid);
+
+	CHECK(!notice || (notice == FI_SHUTDOWN && w.broken && !end->told));
+	end->told |= notice;
+}
+
+/* Gives every message to this end a receive, and says whether all have arrived. */
+static bool turn(struct end *end)
+{
+	if (end->rx.posted < (int)other(end)->sent)
+		receive(end);
+	read_cqs(end);
+	read_eq(end);
+	return end->received == other(end)->sent;
+}
+
+static void release_delivery(void)
+{
+	if (on_sim())
+		simnic()->hold_delivery(false);
+}
+
 static void break_connection(struct end *end)
 {
 	unsigned how = pick(on_sim() ? 3 : 2);
@@ -146,9 +177,14 @@ static void break_connection(struct end *end)
 
 	if (how == 0)
 		access_memory(end, 0, true);
+	/* Otherwise fi_shutdown would spend its whole patience on sends that cannot arrive. */
+	if (how == 1) {
+		release_delivery();
+		EVENTUALLY((read_cqs(end), turn(other(end))));
+	}
 	w.broken |= how || end->tx.posted > posted;
 	if (how == 1)
-		fi_shutdown(end->side->ep, 0);
+		OK(fi_shutdown(end->side->ep, 0));
 	if (how == 2)
 		simnic()->drop_connections(pick(2));
 }
@@ -158,7 +194,6 @@ static void step(void)
 	struct end *end = &w.ends[pick(2)];
 	uint64_t flags = maybe(FI_COMPLETION) | maybe(FI_MORE);
 	unsigned choice = pick(100);
-	struct fid *fid;
 
 	if (choice < 30)
 		receive(end);
@@ -171,36 +206,26 @@ static void step(void)
 	else if (choice < 94)
 		read_cq(end, pick(2) ? end->side->txcq : end->side->rxcq);
 	else if (choice < 97)
-		CHECK(!poll_notice(end->side->eq, &fid) || w.broken);
+		read_eq(end);
 	else if (on_sim())
 		simnic()->hold_delivery(pick(2));
 }
 
-/* On a sound pair, gives every message a receive and waits until all have arrived. */
-static bool delivered(void)
+static bool is_over(void)
 {
-	for (struct end *end = w.ends; end < w.ends + 2; end++) {
-		if (end->rx.posted < (int)w.ends[end == w.ends].sent)
-			receive(end);
-		read_cqs(end);
-	}
-	return w.ends[0].received == w.ends[1].sent && w.ends[1].received == w.ends[0].sent;
+	bool delivered = turn(&w.ends[0]) + turn(&w.ends[1]) == 2;
+
+	return w.broken ? w.ends[0].told && w.ends[1].told : delivered;
 }
 
 static void finish(void)
 {
-	struct fid *fid;
-
-	if (on_sim())
-		simnic()->hold_delivery(false);
-	if (!w.broken)
-		EVENTUALLY(delivered());
+	release_delivery();
+	EVENTUALLY(is_over());
 	w.broken = true;
 	for (struct end *end = w.ends; end < w.ends + 2; end++) {
 		struct fid_ep closed = *end->side->ep;
 
-		while (poll_notice(end->side->eq, &fid))
-			continue;
 		CLOSE(end->side->ep);
 		end->side->ep = &closed;
 		while (read_cqs(end))

@@ -107,7 +107,7 @@ TEST(resources_of_an_unprivileged_user_suffice, .tags = RXE)
 
 	become_nobody(64 * 1024);
 	for (size_t i = 0; i < COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i], OPTS(.buf_size = 2048));
+		struct pair p = pair_of(ep_types[i], OPTS(.buf_size = 2048, .rx_size = 64));
 		struct fid_mr *mr;
 
 		CHECK_EQ(fi_mr_reg(p.a->domain, zeroed(large), large, FI_RECV, 0, 0, 0, &mr, NULL), -FI_ENOMEM);

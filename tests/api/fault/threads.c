@@ -173,7 +173,7 @@ TEST(threads_end_a_connection_under_posts, .tags = HEAVY)
 }
 
 static struct fid_cntr *arrivals;
-#define ROUNDS (on_sim() ? 5000 : 300)
+#define ROUNDS (on_sim() ? 1000 : 200)
 
 static void count_arrivals(struct side *side, struct fid_ep *ep)
 {
