@@ -22,10 +22,12 @@ mod os;
 mod queue;
 mod settings;
 mod socket;
+mod stable;
 mod sys;
 mod tally;
 mod verbs;
 mod wait;
+mod wrapping;
 
 /// Property tests take the same cases on every run.
 #[cfg(test)]

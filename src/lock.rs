@@ -1,4 +1,4 @@
-//! A mutex that `FI_THREAD_DOMAIN` skips, decided at compile time on the data path.
+//! A lock that `FI_THREAD_DOMAIN` skips, decided at compile time on the data path.
 //!
 //! Lock order, outermost first:
 //!
@@ -12,9 +12,9 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-
-use parking_lot::RawMutex;
-use parking_lot::lock_api::RawMutex as _;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
 /// Says whether calls into a domain may overlap.
 pub trait Threading: Copy {
@@ -62,26 +62,49 @@ impl Threading for Level {
     }
 }
 
+/// Nothing sleeps while holding it, and so it has no queue of waiters: releasing it is a plain store,
+/// where a mutex pays a second atomic exchange on every call.
 pub struct Lock<T> {
-    mutex: RawMutex,
+    taken: AtomicBool,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: a guard is exclusive, by the mutex or by the promise behind the threading token.
+// SAFETY: a guard is exclusive, by the flag or by the promise behind the threading token.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     pub fn new(value: T) -> Self {
-        Self { mutex: RawMutex::INIT, value: UnsafeCell::new(value) }
+        Self { taken: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
 
     /// Not re-entrant, at any threading level.
     #[inline(always)]
     pub fn enter<M: Threading>(&self, threading: M) -> Guard<'_, T, M> {
-        if threading.locks() {
-            self.mutex.lock();
+        if threading.locks() && self.taken.swap(true, Acquire) {
+            self.contend();
         }
         Guard { lock: self, threading }
+    }
+
+    /// Never waits, so a fast path has no call to make here.
+    #[inline(always)]
+    pub fn try_enter<M: Threading>(&self, threading: M) -> Option<Guard<'_, T, M>> {
+        (!threading.locks() || !self.taken.swap(true, Acquire))
+            .then(|| Guard { lock: self, threading })
+    }
+
+    /// Spins, then yields, then naps, so that a holder that has lost its core gets one back.
+    #[cold]
+    fn contend(&self) {
+        let mut tries = 0_u32;
+        while self.taken.load(Relaxed) || self.taken.swap(true, Acquire) {
+            tries = tries.saturating_add(1);
+            match tries {
+                ..100 => std::hint::spin_loop(),
+                100..200 => std::thread::yield_now(),
+                _ => std::thread::sleep(Duration::from_micros(20)),
+            }
+        }
     }
 }
 
@@ -112,8 +135,7 @@ impl<T, M: Threading> Drop for Guard<'_, T, M> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.threading.locks() {
-            // SAFETY: `enter` locked the mutex under the same condition.
-            unsafe { self.lock.mutex.unlock() }
+            self.lock.taken.store(false, Release);
         }
     }
 }

@@ -7,15 +7,13 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use super::args::{Out, array, input};
+use super::args::{Out, input};
 use super::ep::endpoint;
 use super::handle::{Table, object, status};
-use super::post::{Call, Operation, buffer, remote, transmit};
-use super::rma::only;
+use super::post::{Call, Operation, buffer, only, remote, transmit};
 use crate::domain::Domain;
 use crate::ep::atomic::{self, Family, SIZE};
 use crate::error::{Error, Result};
-use crate::lock::Threading;
 use crate::log::refuse;
 use crate::sys::{self, fi_addr_t, fi_ioc, fid_ep};
 use crate::verbs::buffer::Buffer;
@@ -54,7 +52,7 @@ impl Elements {
                 Self::Direct(address, 1, descriptor) => Ok(buffer(address, SIZE, descriptor)),
                 Self::Direct(_, count, _) => Err(not_one(count)),
                 Self::Vector(iov, descriptors, len) => {
-                    let ioc = only(array(iov, len, "iov")?)?;
+                    let ioc = only(iov, len)?;
                     Self::Direct(
                         ioc.addr,
                         ioc.count,
@@ -102,7 +100,7 @@ impl Common {
         // SAFETY: see the top of the file.
         let (msg, target) = unsafe {
             let msg = input(msg, "msg")?;
-            (msg, only(array(msg.rma_iov, msg.rma_iov_count, "rma_iov")?)?)
+            (msg, only(msg.rma_iov, msg.rma_iov_count)?)
         };
         if target.count != 1 {
             return Err(not_one(target.count));
@@ -174,12 +172,7 @@ unsafe fn post(
         ))
     };
     // SAFETY: see the top of the file.
-    unsafe {
-        match endpoint(fid).domain.threading.locks() {
-            true => transmit::<true, false, _>(fid, describe),
-            false => transmit::<false, false, _>(fid, describe),
-        }
-    }
+    unsafe { transmit(fid, describe) }
 }
 
 /// Defines the entry points, whose long argument lists differ only in how they pass local arrays.

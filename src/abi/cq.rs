@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::args::{Out, error_data, explanation, input, null};
 use super::domain::require_no_flags;
 use super::extension::{FI_RUSTVERBS_CQ_OPS_1, fi_rustverbs_ops_cq};
-use super::handle::{self, Table, count, object, shared_objects, status};
+use super::handle::{self, Table, count, counted, object, shared_objects, status};
 use super::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};
 use super::unsupported::base_ops;
 use crate::cq::{Cq, entry};
@@ -31,13 +31,15 @@ pub static FID_OPS: Table<sys::fi_ops> = Table(sys::fi_ops {
 struct Tables {
     standard: sys::fi_ops_cq,
     extension: fi_rustverbs_ops_cq,
-    /// The threading level and the size of an entry.
-    specialisation: (bool, usize),
+    specialisation: usize,
 }
 
 struct Specialised<const LOCKS: bool, F>(PhantomData<F>);
 
 impl<const LOCKS: bool, F: Format> Specialised<LOCKS, F> {
+    /// Tells the specialisations apart: each format has its own size.
+    const KEY: usize = size_of::<F>() + LOCKS as usize;
+
     const TABLES: &'static Table<Tables> = &Table(Tables {
         standard: sys::fi_ops_cq {
             size: size_of::<sys::fi_ops_cq>(),
@@ -55,7 +57,7 @@ impl<const LOCKS: bool, F: Format> Specialised<LOCKS, F> {
             sreadfromconn: Some(sreadfromconn),
             readerrfromconn: Some(readerrfromconn),
         },
-        specialisation: (LOCKS, size_of::<F>()),
+        specialisation: Self::KEY,
     });
 }
 
@@ -108,12 +110,40 @@ unsafe fn read_into<const LOCKS: bool, F: Format, N: Names>(
     entries: *mut c_void,
     total: usize,
     names: *mut N::Name,
-) -> Result<usize> {
+) -> isize {
     // SAFETY: the caller's promise; the tables were chosen by the domain's threading level.
     unsafe {
-        let out = Buffers::<F, N>::new(entries.cast(), total, names)?;
-        object::<Arc<Cq>>(fid).read(Fixed::<LOCKS>::assume(), out)
+        let out = Buffers::<F, N>::new(entries.cast(), total, names);
+        // The first tier cannot panic, so it goes without the guard.
+        match out.and_then(|out| object::<Arc<Cq>>(fid).try_read(Fixed::<LOCKS>::assume(), out)) {
+            Some(0) => -(Error::AGAIN.number() as isize),
+            Some(read) => read as isize,
+            None => read_generally::<LOCKS, F, N>(fid, entries, total, names),
+        }
     }
+}
+
+/// # Safety
+/// As for [`read_into`].
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    names: *mut N::Name,
+) -> isize {
+    // SAFETY: as in `read_into`. A read of no entries needs no buffers.
+    count(|| unsafe {
+        let (entries, names) = if total == 0 {
+            (ptr::dangling_mut(), ptr::dangling_mut())
+        } else {
+            (entries.cast(), names)
+        };
+        let out = Buffers::<F, N>::new(entries, total, names)
+            .ok_or_else(|| null("a buffer for the entries"))?;
+        object::<Arc<Cq>>(fid).read(Fixed::<LOCKS>::assume(), out)
+    })
 }
 
 /// # Safety
@@ -139,7 +169,7 @@ unsafe extern "C" fn read<const LOCKS: bool, F: Format>(
     total: usize,
 ) -> isize {
     // SAFETY: the arguments are as fi_cq(3) describes them.
-    count(|| unsafe { read_into::<LOCKS, F, Nothing>(fid, entries, total, ptr::dangling_mut()) })
+    unsafe { read_into::<LOCKS, F, Nothing>(fid, entries, total, ptr::dangling_mut()) }
 }
 
 unsafe extern "C" fn readfrom<const LOCKS: bool, F: Format>(
@@ -153,7 +183,7 @@ unsafe extern "C" fn readfrom<const LOCKS: bool, F: Format>(
         if sources.is_null() {
             return read::<LOCKS, F>(fid, entries, total);
         }
-        count(|| read_into::<LOCKS, F, Sources>(fid, entries, total, sources))
+        read_into::<LOCKS, F, Sources>(fid, entries, total, sources)
     }
 }
 
@@ -258,28 +288,28 @@ unsafe extern "C" fn readfromconn<const LOCKS: bool, F: Format>(
     endpoints: *mut *mut sys::fid_ep,
 ) -> isize {
     // SAFETY: the arguments are as the extension's header describes them.
-    count(|| unsafe {
-        let tables = own_tables(fid)?;
-        if tables.specialisation != (LOCKS, size_of::<F>()) {
-            return forward(tables, fid, entries, total, endpoints);
+    unsafe {
+        match own_tables(fid) {
+            Ok(tables) if tables.specialisation == Specialised::<LOCKS, F>::KEY => {
+                read_into::<LOCKS, F, Endpoints>(fid, entries, total, endpoints)
+            }
+            _ => forward(fid, entries, total, endpoints),
         }
-        read_into::<LOCKS, F, Endpoints>(fid, entries, total, endpoints)
-    })
+    }
 }
 
-/// # Safety
-/// As for [`readfromconn`], and `tables` are the CQ's own.
+/// Calls the CQ's own `readfromconn`, and has the same contract.
 #[inline(never)]
-unsafe fn forward(
-    tables: &Tables,
+unsafe extern "C" fn forward(
     fid: *mut sys::fid_cq,
     entries: *mut c_void,
     total: usize,
     endpoints: *mut *mut sys::fid_ep,
-) -> Result<usize> {
+) -> isize {
     // SAFETY: the caller's promise.
-    counted(unsafe {
-        tables.extension.readfromconn.ok_or(Error::NOSYS)?(fid, entries, total, endpoints)
+    count(|| unsafe {
+        let read = own_tables(fid)?.extension.readfromconn.ok_or(Error::NOSYS)?;
+        counted(read(fid, entries, total, endpoints))
     })
 }
 
@@ -293,9 +323,9 @@ unsafe extern "C" fn sreadfromconn(
 ) -> isize {
     // SAFETY: the arguments are as the extension's header describes them.
     count(|| unsafe {
-        let tables = own_tables(fid)?;
+        own_tables(fid)?;
         wait_and_read(fid, total, condition, timeout, &|| {
-            forward(tables, fid, entries, total, endpoints)
+            counted(forward(fid, entries, total, endpoints))
         })
     })
 }
@@ -326,9 +356,4 @@ unsafe extern "C" fn readerrfromconn(
         })?;
         Ok(1)
     })
-}
-
-/// The result behind an entry point's return value.
-fn counted(returned: isize) -> Result<usize> {
-    usize::try_from(returned).map_err(|_| Error::new(returned as i32))
 }

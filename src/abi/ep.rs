@@ -50,10 +50,9 @@ impl OpFlags {
         Self(AtomicU64::new(flags & !Self::NEVER))
     }
 
-    /// The mask costs one instruction, and spares the data path the code for those flags.
     #[inline(always)]
     pub fn get(&self) -> u64 {
-        self.0.load(Relaxed) & !sys::FI_REMOTE_CQ_DATA
+        self.0.load(Relaxed)
     }
 
     pub fn set(&self, flags: u64) -> Result<()> {

@@ -128,3 +128,8 @@ macro_rules! shared_objects {
 }
 
 pub(super) use shared_objects;
+
+/// The result behind an entry point's return value.
+pub fn counted(returned: isize) -> Result<usize> {
+    usize::try_from(returned).map_err(|_| Error::new(returned as i32))
+}

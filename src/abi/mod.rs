@@ -21,6 +21,7 @@ mod output;
 mod pep;
 mod post;
 mod provider;
+mod recv;
 mod requests;
 mod rma;
 mod shared;

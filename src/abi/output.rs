@@ -3,9 +3,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use super::args::null;
 use crate::cq::entry::{Completion, Naming, Output};
-use crate::error::Result;
 use crate::sys;
 
 /// One of the `fi_cq_*entry` structures.
@@ -84,19 +82,18 @@ pub struct Buffers<F, N: Names> {
     /// Where the next entry and its name go.
     entry: *mut F,
     name: *mut N::Name,
-    room: usize,
+    written: usize,
     total: usize,
 }
 
 impl<F, N: Names> Buffers<F, N> {
+    /// `None` if either pointer is NULL.
+    ///
     /// # Safety
     /// Each pointer is NULL or has room for `total` elements, while the result lives.
     #[inline(always)]
-    pub unsafe fn new(entry: *mut F, total: usize, name: *mut N::Name) -> Result<Self> {
-        if (entry.is_null() || name.is_null()) && total > 0 {
-            return Err(null("a buffer for the entries"));
-        }
-        Ok(Self { entry, name, room: total, total })
+    pub unsafe fn new(entry: *mut F, total: usize, name: *mut N::Name) -> Option<Self> {
+        (!entry.is_null() && !name.is_null()).then_some(Self { entry, name, written: 0, total })
     }
 }
 
@@ -105,21 +102,17 @@ impl<F: Format, N: Names> Output for Buffers<F, N> {
 
     #[inline(always)]
     fn room(&self) -> usize {
-        self.room
+        self.total - self.written
     }
 
     #[inline(always)]
     fn written(&self) -> usize {
-        self.total - self.room
-    }
-
-    fn rest(self) -> Self {
-        Self { total: self.room, ..self }
+        self.written
     }
 
     #[inline(always)]
     fn push(&mut self, completion: Completion, name: u64) {
-        debug_assert!(self.room > 0);
+        debug_assert!(self.room() > 0);
         // SAFETY: a read polls no more completions than there is room for, and each makes at most
         // one entry; the backlog checks the room before each.
         unsafe {
@@ -127,6 +120,6 @@ impl<F: Format, N: Names> Output for Buffers<F, N> {
             self.name.write(N::convert(name));
             (self.entry, self.name) = (self.entry.add(1), self.name.add(1));
         }
-        self.room -= 1;
+        self.written += 1;
     }
 }

@@ -2,20 +2,18 @@
 //! path, and fall back to the general one.
 
 use std::ffi::c_void;
-use std::hint::cold_path;
 
 use super::args::array;
 use super::ep::View;
-use super::handle::{Object, count, object};
-use super::shared::ReceiveContext;
-use crate::ep::Endpoint;
+use super::handle::{count, object};
 use crate::error::{Error, Result};
-use crate::lock::{Fixed, Threading};
+use crate::lock::Fixed;
 use crate::log::refuse;
 use crate::queue::send::Transmit;
-use crate::sys;
+use crate::verbs::Status;
 use crate::verbs::buffer::{Buffer, Buffers};
 use crate::verbs::send::{Remote, Verb};
+use crate::{queue, sys};
 
 /// # Safety
 /// `address` is NULL, or the memory stays valid until the operation completes.
@@ -35,12 +33,43 @@ pub unsafe fn unregistered(address: *const c_void, len: usize) -> Buffer {
     unsafe { buffer(address, len, std::ptr::null_mut()) }
 }
 
+/// What is wrong with a call's arguments. It is only logged when it becomes an [`Error`], which the
+/// fast path leaves to the general one.
+pub struct Malformed(&'static str);
+
+impl From<Malformed> for Error {
+    fn from(Malformed(reason): Malformed) -> Self {
+        refuse!(FI_LOG_EP_DATA, Error::INVAL, "{reason}")
+    }
+}
+
+type Checked<T> = std::result::Result<T, Malformed>;
+
+/// # Safety
+/// `msg` is NULL or valid for `'a`.
+#[inline(always)]
+pub unsafe fn message<'a, T>(msg: *const T) -> Checked<&'a T> {
+    // SAFETY: the caller's promise.
+    unsafe { msg.as_ref() }.ok_or(Malformed("msg is NULL"))
+}
+
+/// The element of a list that must have exactly one, as remote ranges and atomics' vectors must.
+///
+/// # Safety
+/// `list` is NULL or holds `len` elements for `'a`.
+#[inline(always)]
+pub unsafe fn only<'a, T>(list: *const T, len: usize) -> Checked<&'a T> {
+    // SAFETY: the caller's promise.
+    let only = if len == 1 { unsafe { list.as_ref() } } else { None };
+    only.ok_or(Malformed("a remote range or an atomic's vector must have exactly one element"))
+}
+
 /// A place in the peer's memory.
 #[inline(always)]
-pub fn remote(address: u64, key: u64) -> Result<Remote> {
-    let refusal =
-        |_| refuse!(FI_LOG_EP_DATA, Error::INVAL, "a key has 32 bits: pass the peer's fi_mr_key");
-    Ok(Remote { address, key: key.try_into().map_err(refusal)? })
+pub fn remote(address: u64, key: u64) -> Checked<Remote> {
+    let key =
+        key.try_into().map_err(|_| Malformed("a key has 32 bits: pass the peer's fi_mr_key"))?;
+    Ok(Remote { address, key })
 }
 
 /// The three arguments that describe a vector of buffers.
@@ -148,160 +177,110 @@ impl Operation {
     /// `fid` is an open endpoint of ours.
     #[inline(always)]
     unsafe fn transmit(self, fid: *mut sys::fid_ep) -> Transmit {
-        let with_data = if self.data.is_some() { sys::FI_REMOTE_CQ_DATA } else { 0 };
         // SAFETY: the caller's promise.
         let (context, flags) = unsafe {
             match self.call {
-                Call::Plain(context) => (context, object::<View>(fid).tx_flags.get() | with_data),
+                Call::Plain(context) => (context, object::<View>(fid).tx_flags.get()),
                 Call::Flagged(context, flags) => (context, flags),
                 // fi_endpoint(3): an operation with no context fails under the endpoint's.
-                Call::Inject => ((*fid).fid.context, sys::FI_INJECT | with_data),
+                Call::Inject => ((*fid).fid.context, sys::FI_INJECT),
             }
         };
+        let unflagged = !matches!(self.call, Call::Flagged(..));
+        let data = self.data.filter(|_| unflagged || flags & sys::FI_REMOTE_CQ_DATA != 0);
         let (verb, class, silent) = (self.verb, self.class, matches!(self.call, Call::Inject));
-        Transmit {
-            verb,
-            class,
-            context: context as usize,
-            flags,
-            data: self.data.unwrap_or(0),
-            silent,
-        }
+        Transmit { verb, class, context: context as usize, flags, data, silent }
     }
 }
 
-/// Runs a transmit call.
+/// Tries a transmit call on the fast path. `None` leaves it to [`transmit`].
+///
+/// Nothing on the fast paths can panic, so they run without the guard, whose bookkeeping would add
+/// a fifth to their cost. Whatever they leave to other code is guarded there.
 ///
 /// # Safety
 /// `fid` is an open endpoint of ours, whose tables are specialised as the parameters say.
 #[inline(always)]
-pub unsafe fn transmit<const LOCKS: bool, const DGRAM: bool, L: Local>(
+pub unsafe fn try_transmit<const LOCKS: bool, const DGRAM: bool>(
+    fid: *mut sys::fid_ep,
+    described: Option<(Operation, impl Local)>,
+) -> Option<isize> {
+    let (operation, local) = described?;
+    // SAFETY: the caller's promise.
+    let (view, threading, transmit) =
+        unsafe { (object::<View>(fid), Fixed::<LOCKS>::assume(), operation.transmit(fid)) };
+    let status = view.endpoint.try_send::<DGRAM>(
+        threading,
+        transmit,
+        operation.destination,
+        local.single()?,
+    )?;
+    Some(if status.is_ok() { 0 } else { refused(status) })
+}
+
+#[cold]
+#[inline(never)]
+pub extern "C" fn refused(status: Status) -> isize {
+    count(|| queue::accepted(status).map(|()| 0))
+}
+
+/// Runs any transmit call.
+///
+/// # Safety
+/// `fid` is an open endpoint of ours.
+pub unsafe fn transmit<L: Local>(
     fid: *mut sys::fid_ep,
     describe: impl FnOnce() -> Result<(Operation, L)>,
 ) -> isize {
     // SAFETY: the caller's promise.
-    count(|| unsafe {
-        let endpoint = &*object::<View>(fid).endpoint;
-        let (operation, local) = describe().map_err(|error| failed(endpoint, error))?;
-        let (transmit, destination) = (operation.transmit(fid), operation.destination);
-        if let Some(buffer) = local.single()
-            && let Some(posted) =
-                endpoint.try_send::<DGRAM>(Fixed::<LOCKS>::assume(), transmit, destination, buffer)
-        {
-            return posted.map(|()| 0);
-        }
-        cold_path();
-        // A copy made here keeps the fast path's operation in registers.
-        transmit_generally(endpoint, Transmit { ..transmit }, destination, local)
-    })
+    let endpoint = unsafe { &*object::<View>(fid).endpoint };
+    let send = || {
+        let (operation, local) = describe()?;
+        // SAFETY: as above.
+        let transmit = unsafe { operation.transmit(fid) };
+        endpoint.send(transmit, operation.destination, &local.all(endpoint.limits.tx_iov_limit)?)
+    };
+    // fi_msg(3): a call that fails sends off whatever `FI_MORE` has held.
+    count(|| send().inspect_err(|_| endpoint.release_chain()).map(|()| 0))
 }
 
-#[inline(never)]
-fn transmit_generally(
-    endpoint: &Endpoint,
-    transmit: Transmit,
-    destination: sys::fi_addr_t,
-    local: impl Local,
-) -> Result<usize> {
-    let buffers = local.all(endpoint.limits.tx_iov_limit);
-    let posted = buffers.and_then(|buffers| endpoint.send(transmit, destination, &buffers));
-    posted.map(|()| 0).map_err(|error| failed(endpoint, error))
-}
-
-/// fi_msg(3): a call that fails sends off whatever `FI_MORE` has held.
-#[cold]
-fn failed(endpoint: &Endpoint, error: Error) -> Error {
-    endpoint.release_chain();
-    error
-}
-
-/// A handle that takes receives: an endpoint, or a shared receive context.
-pub trait Receiver: Object<Fid = sys::fid_ep> {
-    fn default_flags(&self) -> u64;
-    fn try_recv<const DGRAM: bool>(
-        &self,
-        threading: impl Threading,
-        buffer: Buffer,
-        context: usize,
-        flags: u64,
-    ) -> Option<Result<()>>;
-    fn recv(&self, local: Result<impl Local>, context: usize, flags: u64) -> Result<()>;
-}
-
-impl Receiver for View {
-    #[inline(always)]
-    fn default_flags(&self) -> u64 {
-        self.rx_flags.get()
-    }
-
-    #[inline(always)]
-    fn try_recv<const DGRAM: bool>(
-        &self,
-        threading: impl Threading,
-        buffer: Buffer,
-        context: usize,
-        flags: u64,
-    ) -> Option<Result<()>> {
-        self.endpoint.try_recv::<DGRAM>(threading, buffer, context, flags)
-    }
-
-    #[inline(never)]
-    fn recv(&self, local: Result<impl Local>, context: usize, flags: u64) -> Result<()> {
-        let endpoint = &*self.endpoint;
-        let buffers = local.and_then(|local| local.all(endpoint.rx_iov_limit()));
-        buffers
-            .and_then(|buffers| endpoint.recv(&buffers, context, flags))
-            .map_err(|error| failed(endpoint, error))
-    }
-}
-
-impl Receiver for ReceiveContext {
-    #[inline(always)]
-    fn default_flags(&self) -> u64 {
-        self.flags.get()
-    }
-
-    #[inline(always)]
-    fn try_recv<const DGRAM: bool>(
-        &self,
-        threading: impl Threading,
-        buffer: Buffer,
-        context: usize,
-        flags: u64,
-    ) -> Option<Result<()>> {
-        self.shared.try_recv::<DGRAM>(threading, buffer, context, flags)
-    }
-
-    #[inline(never)]
-    fn recv(&self, local: Result<impl Local>, context: usize, flags: u64) -> Result<()> {
-        self.shared.recv(&local?.all(self.shared.iov_limit)?, context, flags)
-    }
-}
-
-/// Runs a receive call, under the handle's default flags unless it has `flags` of its own.
+/// Defines transmit entry points, each from an expression that gives its [`Operation`] and its
+/// buffers, or `Err` with a [`Malformed`].
 ///
-/// # Safety
-/// `fid` is an open `R`, whose tables are specialised as the parameters say.
-#[inline(always)]
-pub unsafe fn receive<const LOCKS: bool, const DGRAM: bool, R: Receiver>(
-    fid: *mut sys::fid_ep,
-    local: impl Local,
-    context: *mut c_void,
-    flags: Option<u64>,
-) -> isize {
-    // SAFETY: the caller's promise.
-    let (receiver, threading) = unsafe { (object::<R>(fid), Fixed::<LOCKS>::assume()) };
-    count(|| {
-        // Default flags were checked when they were set.
-        let plain = flags.is_none_or(|flags| flags & !(sys::FI_COMPLETION | sys::FI_MORE) == 0);
-        let flags = flags.unwrap_or_else(|| receiver.default_flags());
-        if let Some(buffer) = local.single().filter(|_| plain)
-            && let Some(posted) =
-                receiver.try_recv::<DGRAM>(threading, buffer, context as usize, flags)
-        {
-            return posted.map(|()| 0);
+/// The general path is a function with the very same arguments, so that the fast path can jump to
+/// it with nothing saved.
+macro_rules! transmit_calls {
+    ($($name:ident($($argument:ident: $type:ty),*) => $describe:expr;)*) => {$(
+        #[allow(unused_unsafe, reason = "some calls only convert their arguments")]
+        unsafe extern "C" fn $name<const LOCKS: bool, const DGRAM: bool>(
+            fid: *mut $crate::sys::fid_ep,
+            $($argument: $type),*
+        ) -> isize {
+            use $crate::abi::post::{Local, Malformed, Operation, transmit, try_transmit};
+
+            #[inline(always)]
+            #[allow(unused_variables, clippy::too_many_arguments, reason = "they are the C call's")]
+            unsafe fn describe($($argument: $type),*) -> Result<(Operation, impl Local), Malformed> {
+                // SAFETY: the arguments are as the call's man page describes them.
+                unsafe { $describe }
+            }
+
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C" fn general(fid: *mut $crate::sys::fid_ep, $($argument: $type),*) -> isize {
+                // SAFETY: as above.
+                unsafe { transmit(fid, || Ok(describe($($argument),*)?)) }
+            }
+
+            // SAFETY: as above, and only the table that matches the parameters leads here.
+            unsafe {
+                match try_transmit::<LOCKS, DGRAM>(fid, describe($($argument),*).ok()) {
+                    Some(returned) => returned,
+                    None => general(fid, $($argument),*),
+                }
+            }
         }
-        cold_path();
-        receiver.recv(Ok(local), context as usize, flags).map(|()| 0)
-    })
+    )*};
 }
+
+pub(super) use transmit_calls;

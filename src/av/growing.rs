@@ -1,24 +1,30 @@
 //! An array that one writer grows while readers take no lock.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 /// Each size is a new array of atomics. The old ones stay, since a reader may still be in one;
 /// as sizes at least double, they take no more memory than the newest.
-pub struct Growing<T> {
-    generations: [OnceLock<Box<[T]>>; 32],
-    newest: AtomicUsize,
+pub struct Growing<T: Send + Sync> {
+    /// Never NULL.
+    newest: AtomicPtr<Generation<T>>,
 }
 
-impl<T: Default> Growing<T> {
+struct Generation<T> {
+    array: Box<[T]>,
+    /// NULL in the first.
+    older: *mut Generation<T>,
+}
+
+impl<T: Send + Sync + Default> Growing<T> {
     pub fn new() -> Self {
-        Self { generations: [const { OnceLock::new() }; _], newest: AtomicUsize::new(0) }
+        let first = Generation { array: Box::default(), older: std::ptr::null_mut() };
+        Self { newest: AtomicPtr::new(Box::into_raw(Box::new(first))) }
     }
 
     #[inline(always)]
     pub fn get(&self) -> &[T] {
-        let newest = self.newest.load(Ordering::Acquire) % self.generations.len();
-        self.generations[newest].get().map_or(&[], |array| array)
+        // SAFETY: a generation is complete before it is published, and lives as long as `self`.
+        unsafe { &(*self.newest.load(Ordering::Acquire)).array }
     }
 
     /// Makes the array at least `len` long. If it must grow, `carry` fills the new from the old.
@@ -26,11 +32,21 @@ impl<T: Default> Growing<T> {
     pub fn reserve(&self, len: usize, carry: impl FnOnce(&[T], &[T])) {
         let old = self.get();
         if len > old.len() {
-            let new: Box<[T]> = (0..len.max(2 * old.len())).map(|_| T::default()).collect();
-            carry(old, &new);
-            let next = self.newest.load(Ordering::Relaxed) + 1;
-            self.generations[next].get_or_init(|| new);
-            self.newest.store(next, Ordering::Release);
+            let array: Box<[T]> = (0..len.max(2 * old.len())).map(|_| T::default()).collect();
+            carry(old, &array);
+            let older = self.newest.load(Ordering::Relaxed);
+            self.newest
+                .store(Box::into_raw(Box::new(Generation { array, older })), Ordering::Release);
+        }
+    }
+}
+
+impl<T: Send + Sync> Drop for Growing<T> {
+    fn drop(&mut self) {
+        let mut next = *self.newest.get_mut();
+        while !next.is_null() {
+            // SAFETY: each generation is a leaked box that the list holds once, and no reader is left.
+            next = unsafe { Box::from_raw(next) }.older;
         }
     }
 }

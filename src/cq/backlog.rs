@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::entry::{Completion, Failure, Naming, Output, Sender, UNKNOWN_SOURCE};
-use super::table::{Origin, Owner, Place, Queue, Sources, Table};
+use super::table::{Origin, Owner, Queue, Sources, Table};
 use crate::domain::Domain;
 use crate::error::Error;
 use crate::lock::Level;
@@ -73,14 +73,14 @@ impl Backlog {
         // rxm takes the context of every error entry for one of its buffers. It learns of a failed
         // inject from FI_SHUTDOWN instead.
         let hidden =
-            (slot.silent || slot.context == 0) && failure.is_some() && self.domain.under_rxm();
+            (slot.is_silent() || slot.context == 0) && failure.is_some() && self.domain.under_rxm();
         // The provider's own requests have no class, and concern nobody.
-        if slot.class != 0 && !hidden {
+        if slot.class() != 0 && !hidden {
             let completion = Completion::of_send(slot);
             self.finish(
                 owner,
                 Pending { completion, failure, sender: None, origin: Some(origin) },
-                slot.wanted,
+                slot.is_wanted(),
             );
         }
     }
@@ -88,10 +88,7 @@ impl Backlog {
     /// Retires any completion. One for an operation that has been cancelled since is dropped.
     pub fn settle(&mut self, table: &mut Table, wc: &Wc) {
         let Some(place) = table.place_of(wc) else { return };
-        let Some(Place { queue, owner, serial, .. }) = table.places.get_mut(place as usize) else {
-            return;
-        };
-        let origin = Origin { place, serial: *serial };
+        let Some((queue, owner, origin)) = table.get(place & !WorkId::FUSSY) else { return };
         let failed = wc.status != sys::IBV_WC_SUCCESS;
         match queue {
             Queue::Send(queue) => {
@@ -111,7 +108,9 @@ impl Backlog {
                     return;
                 }
             }
-            Queue::Recv(queue) => self.settle_receive(queue, owner, origin, wc),
+            Queue::Recv(queue) | Queue::Datagram(queue) => {
+                self.settle_receive(queue, owner, origin, wc)
+            }
             Queue::Shared(queue) => {
                 self.settle_receive(&mut queue.enter(self.threading()), owner, origin, wc)
             }
@@ -129,8 +128,7 @@ impl Backlog {
         origin: Origin,
         wc: &Wc,
     ) {
-        let key = WorkId(wc.wr_id).key();
-        let Some(slot) = queue.slots.find(key) else { return };
+        let Some((key, &slot)) = queue.slots.find(WorkId(wc.wr_id)) else { return };
         queue.slots.release(key);
         let completion = Completion::of_unused(&slot);
         let mut entry = Pending { completion, failure: None, sender: None, origin: Some(origin) };
@@ -156,31 +154,32 @@ impl Backlog {
         }
         // Remote CQ data has no other way to reach the program, and a stranger is an error.
         let has_data = entry.completion.flags & sys::FI_REMOTE_CQ_DATA as u32 != 0;
-        let wanted =
-            !owner.selective || slot.asked || has_data || self.is_stranger(owner, entry.sender);
+        let wanted = !owner.selective
+            || slot.is_asked()
+            || has_data
+            || self.is_stranger(owner, entry.sender);
         self.finish(owner, entry, wanted);
     }
 
     /// Cancels everything outstanding on a queue that the device will complete no more of. A shared
     /// queue's receives belong to no endpoint, and are cancelled only if the device is `dead`.
     pub fn cancel(&mut self, table: &mut Table, place: u32, dead: bool) {
-        let Some(Place { queue, owner, serial, .. }) = table.places.get_mut(place as usize) else {
-            return;
-        };
-        let origin = Origin { place, serial: *serial };
+        let Some((queue, owner, origin)) = table.get(place) else { return };
         let status = if dead { sys::IBV_WC_FATAL_ERR } else { sys::IBV_WC_WR_FLUSH_ERR };
         let failure = Some(Failure::new(Error::CANCELED, status));
         let (receives, origin) = match queue {
-            Queue::Send(queue) => {
+            Queue::Send(sends) => {
                 // An unsignalled request may well have succeeded, and nothing is owed for that.
-                while let Some(slot) = queue.ring.pop() {
-                    if slot.signalled && (slot.wanted || !owner.tallies.0.is_empty()) {
+                while let Some(slot) = sends.ring.pop() {
+                    if slot.is_signalled() && (slot.is_wanted() || !owner.tallies.0.is_empty()) {
                         self.finish_send(owner, origin, &slot, failure);
                     }
                 }
+                // No more can be posted, and a completion that comes late must find no slot.
+                *queue = Queue::Vacant;
                 return;
             }
-            Queue::Recv(queue) => (queue.slots.take_all(), Some(origin)),
+            Queue::Recv(queue) | Queue::Datagram(queue) => (queue.slots.take_all(), Some(origin)),
             Queue::Shared(queue) if dead => (queue.enter(self.threading()).slots.take_all(), None),
             Queue::Shared(_) | Queue::Vacant => return,
         };

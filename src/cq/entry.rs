@@ -25,7 +25,7 @@ impl Completion {
 
     #[inline(always)]
     pub fn of_send(slot: &SendSlot) -> Self {
-        Self { context: slot.context, flags: slot.class, len: 0, data: 0 }
+        Self { context: slot.context, flags: slot.class(), len: 0, data: 0 }
     }
 
     /// A receive that took no message.
@@ -65,8 +65,6 @@ pub trait Output {
     /// How many more entries fit.
     fn room(&self) -> usize;
     fn written(&self) -> usize;
-    /// The buffers from the next entry on, with none written.
-    fn rest(self) -> Self;
     /// Adds an entry, for which there is room, and its name as `NAMING` has it.
     fn push(&mut self, completion: Completion, name: u64);
 }

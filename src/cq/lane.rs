@@ -8,17 +8,23 @@ use super::state::State;
 use super::table::{Owner, Place, Queue};
 use crate::error::{Error, Result};
 use crate::lock::Threading;
+use crate::queue::WorkId;
 use crate::queue::recv::Slots;
-use crate::queue::send::Transmit;
+use crate::queue::send::{SendQueue, Transmit};
+use crate::stable::Shortcut;
 use crate::sys;
+use crate::verbs::Status;
 use crate::verbs::buffer::Buffer;
 use crate::verbs::cq::DeviceCq;
 use crate::verbs::send::Verb;
 
 /// A place in a CQ's table, and room on a device CQ. Drop it after the QP.
 pub struct Lane {
-    pub cq: Arc<Cq>,
-    pub place: u32,
+    cq: Arc<Cq>,
+    shortcut: Shortcut<Place>,
+    place: u32,
+    /// Successes need more than an entry.
+    fussy: bool,
     device: usize,
     claim: Claim,
     /// The QP's number, if it is on a shared receive queue.
@@ -26,55 +32,70 @@ pub struct Lane {
 }
 
 impl Lane {
-    /// Also gives the device CQ to create the QP on.
-    pub fn reserve(cq: &Arc<Cq>, claim: Claim, owner: Owner) -> Result<(Self, Arc<DeviceCq>)> {
+    /// `bounces` says that receives will be copied out when they complete. Also gives the device CQ
+    /// to create the QP on.
+    pub fn reserve(
+        cq: &Arc<Cq>,
+        claim: Claim,
+        owner: Owner,
+        bounces: bool,
+    ) -> Result<(Self, Arc<DeviceCq>)> {
         let state = &mut *cq.enter();
         let channel = cq.channel(state)?;
         let device = state.devices.reserve(&channel, claim)?;
         state.refresh();
-        state.table.last_serial += 1;
-        let place =
-            Place { queue: Queue::Vacant, plain: false, owner, serial: state.table.last_serial };
-        let place = state.table.places.insert(place) as u32;
-        let lane = Self { cq: Arc::clone(cq), place, device, claim, shared_qp: None };
+        let fussy = bounces || owner.selective || !owner.tallies.0.is_empty();
+        let (place, shortcut) = state.table.add(owner);
+        let lane =
+            Self { cq: Arc::clone(cq), shortcut, place, fussy, device, claim, shared_qp: None };
         Ok((lane, Arc::clone(state.devices.get(device))))
     }
 
-    pub fn install(&mut self, queue: Queue, qp_number: u32) {
-        let table = &mut self.cq.enter().table;
-        let bounces = match &queue {
-            Queue::Recv(queue) => queue.bounces(),
-            Queue::Shared(queue) => queue.enter(self.cq.domain.threading).bounces(),
-            _ => false,
-        };
-        if matches!(queue, Queue::Shared(_)) {
-            // A closing QP of the same number may not have left the table yet.
-            table.by_qp.insert(qp_number, self.place);
-            self.shared_qp = Some(qp_number);
-        }
-        let place = &mut table.places[self.place as usize];
-        place.plain = !bounces && !place.owner.selective && place.owner.tallies.0.is_empty();
-        place.queue = queue;
+    /// The place, as the queue's `wr_id`s must give it.
+    pub fn marked_place(&self) -> u32 {
+        if self.fussy { self.place | WorkId::FUSSY } else { self.place }
     }
 
-    /// See [`crate::queue::send::SendQueue::try_post`].
+    /// `state` is this lane's CQ's.
+    #[inline(always)]
+    fn queue<'a>(&self, state: &'a mut State) -> &'a mut Queue {
+        // SAFETY: the lane keeps its CQ alive, whose table owns the place and never frees it.
+        &mut unsafe { self.shortcut.follow(state) }.queue
+    }
+
+    #[inline(always)]
+    fn sender<'a>(&self, state: &'a mut State) -> Option<&'a mut SendQueue> {
+        if let Queue::Send(queue) = self.queue(state) { Some(queue) } else { None }
+    }
+
+    pub fn install(&mut self, queue: Queue, qp_number: u32) {
+        let state = &mut *self.cq.enter();
+        if matches!(queue, Queue::Shared(_)) {
+            // This replaces any closing QP of the same number that has not left the table yet.
+            state.table.by_qp.insert(qp_number, self.marked_place());
+            self.shared_qp = Some(qp_number);
+        }
+        *self.queue(state) = queue;
+    }
+
+    /// See [`SendQueue::try_post`].
     #[inline(always)]
     pub fn try_send(
         &self,
         threading: impl Threading,
         transmit: Transmit,
         buffer: Buffer,
-    ) -> Option<Result<()>> {
-        self.cq.state.enter(threading).table.sender(self.place)?.try_post(transmit, buffer)
+    ) -> Option<Status> {
+        self.sender(&mut *self.cq.state.try_enter(threading)?)?.try_post(transmit, buffer)
     }
 
     /// Posts any send, and says whether a chain is held afterwards.
     pub fn send(&self, transmit: Transmit, buffers: &[Buffer]) -> Result<bool> {
         let state = &mut *self.cq.enter();
         self.post(state, |state| {
-            state.table.sender(self.place).ok_or(Error::OPBADSTATE)?.post(transmit, buffers)
+            self.sender(state).ok_or(Error::OPBADSTATE)?.post(transmit, buffers)
         })?;
-        let Some(queue) = state.table.sender(self.place).filter(|queue| queue.holds_chain()) else {
+        let Some(queue) = self.sender(state).filter(|queue| queue.holds_chain()) else {
             return Ok(false);
         };
         if transmit.flags & sys::FI_MORE == 0 || queue.chain_is_full() {
@@ -96,16 +117,17 @@ impl Lane {
         buffer: Buffer,
         context: usize,
         flags: u64,
-    ) -> Option<Result<()>> {
-        match self.cq.state.enter(threading).table.queue(self.place)? {
-            Queue::Recv(queue) => queue.try_post::<DGRAM>(buffer, context, flags),
+    ) -> Option<Status> {
+        match self.queue(&mut *self.cq.state.try_enter(threading)?) {
+            Queue::Recv(queue) if !DGRAM => queue.try_post::<false>(buffer, context, flags),
+            Queue::Datagram(queue) if DGRAM => queue.try_post::<true>(buffer, context, flags),
             _ => None,
         }
     }
 
     pub fn recv(&self, buffers: &[Buffer], context: usize, flags: u64) -> Result<()> {
-        self.post(&mut self.cq.enter(), |state| match state.table.queue(self.place) {
-            Some(Queue::Recv(queue)) => queue.post(buffers, context, flags),
+        self.post(&mut self.cq.enter(), |state| match self.queue(state) {
+            Queue::Recv(queue) | Queue::Datagram(queue) => queue.post(buffers, context, flags),
             _ => Err(Error::OPBADSTATE),
         })
     }
@@ -133,9 +155,9 @@ impl Lane {
     /// How many more operations the queue takes, once what has completed is reaped.
     pub fn left(&self) -> usize {
         self.cq.progress();
-        match self.cq.enter().table.queue(self.place) {
-            Some(Queue::Send(queue)) => queue.ring.left() as usize,
-            Some(Queue::Recv(queue)) => Slots::left(&queue.slots),
+        match self.queue(&mut self.cq.enter()) {
+            Queue::Send(queue) => queue.ring.left() as usize,
+            Queue::Recv(queue) | Queue::Datagram(queue) => Slots::left(&queue.slots),
             _ => 0,
         }
     }
@@ -144,16 +166,16 @@ impl Lane {
     /// last sends were unsignalled, `marker` is posted behind them to find out what became of them.
     pub fn is_drained(&self, marker: impl FnOnce() -> Option<Verb>) -> bool {
         self.cq.progress();
-        match self.cq.enter().table.queue(self.place) {
-            Some(Queue::Send(queue)) if queue.ends_unsignalled() => {
+        match self.queue(&mut self.cq.enter()) {
+            Queue::Send(queue) if queue.ends_unsignalled() => {
                 // Without a marker nothing more will be heard of them. A full queue gets room.
                 !matches!(
                     marker().map(|verb| queue.post_marker(verb)),
                     Some(Ok(()) | Err(Error::AGAIN))
                 )
             }
-            Some(Queue::Send(queue)) => queue.ring.len() == 0,
-            Some(Queue::Recv(queue)) => queue.slots.len() == 0,
+            Queue::Send(queue) => queue.ring.len() == 0,
+            Queue::Recv(queue) | Queue::Datagram(queue) => queue.slots.len() == 0,
             _ => true,
         }
     }
@@ -170,10 +192,8 @@ impl Lane {
 
     /// Lets go of the QP. A shared queue stays, for buffers that the QP may yet give back.
     pub fn vacate(&self) {
-        if self.shared_qp.is_none()
-            && let Some(queue) = self.cq.enter().table.queue(self.place)
-        {
-            *queue = Queue::Vacant;
+        if self.shared_qp.is_none() {
+            *self.queue(&mut self.cq.enter()) = Queue::Vacant;
         }
     }
 }
@@ -184,16 +204,15 @@ impl Drop for Lane {
         // Some devices keep a destroyed QP's completions. They must be gone before its place or its
         // room is used again; if that is not certain, the place stays taken.
         let clean = state.collect(usize::MAX).is_ok();
-        if let Some(number) =
-            self.shared_qp.filter(|number| state.table.by_qp.get(number) == Some(&self.place))
+        if let Some(number) = self
+            .shared_qp
+            .filter(|number| state.table.by_qp.get(number) == Some(&self.marked_place()))
         {
             state.table.by_qp.remove(&number);
         }
+        state.table.remove(self.place, clean);
         if clean {
-            state.table.places.remove(self.place as usize);
             state.devices.release(self.device, self.claim);
-        } else {
-            state.table.places[self.place as usize].orphan();
         }
     }
 }

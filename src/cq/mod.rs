@@ -7,21 +7,21 @@ mod backlog;
 mod devices;
 pub mod entry;
 pub mod lane;
+mod read;
 pub mod set;
 mod state;
 pub mod table;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use self::backlog::Backlog;
 use self::devices::Devices;
-use self::entry::{Completion, Failure, Output, UNKNOWN_SOURCE};
-use self::state::{BATCH, State};
+use self::entry::{Completion, Failure, UNKNOWN_SOURCE};
+use self::state::State;
 use crate::domain::Domain;
 use crate::error::{Error, Result};
-use crate::lock::{Guard, Level, Lock, Threading};
+use crate::lock::{Guard, Level, Lock};
 use crate::log::refuse;
 use crate::sys;
 use crate::verbs::cq::CompletionChannel;
@@ -105,80 +105,6 @@ impl Cq {
     fn watch(&self, wait: &Arc<Wait>) -> Result<[Watch; 2]> {
         let channel = self.channel(&mut self.enter())?;
         self.watches(&channel, wait)
-    }
-
-    #[inline(always)]
-    pub fn read<O: Output>(&self, threading: impl Threading, mut out: O) -> Result<usize> {
-        let mut guard = self.state.enter(threading);
-        let state = &mut *guard;
-        let asked = out.room().min(BATCH);
-        let Some(device) = state.direct.as_deref().filter(|_| asked > 0) else {
-            return self.read_slowly(state, 0..0, out);
-        };
-        let polled = match device.poll(&mut state.batch[..asked]) {
-            Ok([]) => {
-                state.tick(&self.domain.monitor);
-                return Err(Error::AGAIN);
-            }
-            Ok(polled) => polled,
-            Err(_) => return self.read_slowly(state, 0..0, out),
-        };
-        let mut rest = polled.iter();
-        while let Some(wc) = rest.next() {
-            if state.table.deliver(threading, wc, &mut out).is_none() {
-                let unsettled = polled.len() - rest.len() - 1..polled.len();
-                return self.read_slowly(state, unsettled, out);
-            }
-        }
-        // A short batch emptied the device, and a full buffer needs no more. Otherwise the buffer
-        // is larger than a batch, or some completions had no entry.
-        if polled.len() == asked && out.room() > 0 {
-            drop(guard);
-            return self.read_on(threading, out);
-        }
-        if out.written() == 0 { Err(Error::AGAIN) } else { Ok(out.written()) }
-    }
-
-    /// Continues a read. Entries already written must be returned, whatever comes next.
-    #[inline(never)]
-    fn read_on<O: Output>(&self, threading: impl Threading, out: O) -> Result<usize> {
-        match out.written() {
-            0 => self.read_slowly(&mut self.state.enter(threading), 0..0, out),
-            written => Ok(written + self.read(threading, out.rest()).unwrap_or(0)),
-        }
-    }
-
-    /// Reads through the backlog, after adding the `unsettled` part of the last batch to it.
-    #[inline(never)]
-    fn read_slowly<O: Output>(
-        &self,
-        state: &mut State,
-        unsettled: Range<usize>,
-        mut out: O,
-    ) -> Result<usize> {
-        state.batch[unsettled].iter().for_each(|wc| state.backlog.settle(&mut state.table, wc));
-        state.ring_all_doorbells();
-        // A read of no entries is how programs ask for progress alone.
-        let polled =
-            state.collect(if out.room() + out.written() == 0 { usize::MAX } else { out.room() });
-        if state.backlog.len() == 0 {
-            match polled {
-                Ok(()) => state.tick(&self.domain.monitor),
-                Err(_) => self.domain.monitor.read(),
-            }
-            state.check_device(&self.domain.monitor);
-        }
-        let error_is_next = state.backlog.hand_over(&state.table, &mut out);
-        state.refresh();
-        match out.written() {
-            0 if error_is_next => Err(Error::AVAIL),
-            0 if state.backlog.len() > 0 => Ok(0),
-            0 => match polled {
-                Ok(()) => Err(Error::AGAIN),
-                Err(error) => Err(refuse!(FI_LOG_CQ, error, "the device failed to poll a CQ")),
-            },
-            written => Ok(written),
-        }
     }
 
     /// Shows the oldest entry to `copy` if it is an error, and removes it unless `peek` is set.

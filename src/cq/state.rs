@@ -1,11 +1,12 @@
 //! What a CQ's lock guards, and the slow paths over it: polling ahead, held chains, a dead device.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::backlog::Backlog;
 use super::devices::Devices;
 use super::entry::Failure;
-use super::table::{Origin, Place, Queue, Table};
+use super::table::{Queue, Table};
 use crate::error::Result;
 use crate::monitor::Monitor;
 use crate::sys;
@@ -17,14 +18,17 @@ pub const BATCH: usize = 64;
 
 pub struct State {
     /// The device CQ, while a read can go straight from it to the program: it is the only one, no
-    /// chain is held, and the backlog is empty.
+    /// chain is held, and nothing polled earlier is waiting.
     pub direct: Option<Arc<DeviceCq>>,
     /// Where `direct` is kept meanwhile, so that no reference count changes on the data path.
     parked: Option<Arc<DeviceCq>>,
     /// Counts reads that found nothing. Each time it wraps, the device's health is checked.
     pub idle: u8,
     pub table: Table,
-    pub batch: Box<[Wc; BATCH]>,
+    pub batch: [Wc; BATCH],
+    /// The part of `batch` that a read polled but did not get through. It comes before anything
+    /// that is polled later, and nothing joins the backlog while it waits.
+    pub unsettled: Range<usize>,
     pub backlog: Backlog,
     /// The places of send queues that hold a chain.
     pub held: Vec<u32>,
@@ -46,7 +50,8 @@ impl State {
             parked: None,
             idle: 0,
             table: Table::default(),
-            batch: Box::new([Wc::default(); BATCH]),
+            batch: [Wc::default(); BATCH],
+            unsettled: 0..0,
             backlog,
             held: Vec::new(),
             devices,
@@ -59,7 +64,8 @@ impl State {
 
     /// Opens or closes the direct path. Every slow path ends with this.
     pub fn refresh(&mut self) {
-        let open = self.devices.len() == 1
+        let open = self.unsettled.is_empty()
+            && self.devices.len() == 1
             && self.held.is_empty()
             && self.backlog.len() == 0
             && !self.dead;
@@ -71,8 +77,21 @@ impl State {
         }
     }
 
+    /// Leaves the end of a batch to a slower path, which closes the direct one.
+    #[inline(always)]
+    pub fn leave(&mut self, unsettled: Range<usize>) {
+        self.unsettled = unsettled;
+        std::mem::swap(&mut self.direct, &mut self.parked);
+    }
+
+    fn settle(&mut self) {
+        let batch = &self.batch[std::mem::take(&mut self.unsettled)];
+        batch.iter().for_each(|wc| self.backlog.settle(&mut self.table, wc));
+    }
+
     /// Polls into the backlog until it holds `enough` entries or the device has no more.
     pub fn collect(&mut self, enough: usize) -> Result<()> {
+        self.settle();
         let count = if self.dead { 0 } else { self.devices.len() };
         let mut result = Ok(());
         for _ in 0..count {
@@ -80,9 +99,10 @@ impl State {
             while self.backlog.len() < enough {
                 let asked = (enough - self.backlog.len()).min(BATCH);
                 let polled = self.devices.get(self.turn).poll(&mut self.batch[..asked]);
-                let polled = polled.inspect_err(|&error| result = Err(error)).unwrap_or_default();
-                polled.iter().for_each(|wc| self.backlog.settle(&mut self.table, wc));
-                if polled.len() < asked {
+                let polled = polled.inspect_err(|&error| result = Err(error)).map_or(0, <[_]>::len);
+                self.unsettled = 0..polled;
+                self.settle();
+                if polled < asked {
                     break;
                 }
             }
@@ -97,14 +117,14 @@ impl State {
     /// Posts one queue's held chain. Operations that the device refuses were accepted earlier, so
     /// they get error entries; a connection ends, as later ones must not overtake them.
     pub fn ring_doorbell(&mut self, place: u32) {
+        self.settle();
         self.held.retain(|&other| other != place);
-        if let Some(Place { queue: Queue::Send(queue), owner, serial, .. }) =
-            self.table.places.get_mut(place as usize)
+        if let Some((Queue::Send(queue), owner, origin)) = self.table.get(place)
             && let Err((error, refused)) = queue.ring_doorbell()
         {
             let failure = Some(Failure::new(error, sys::IBV_WC_LOC_QP_OP_ERR));
             for slot in refused {
-                self.backlog.finish_send(owner, Origin { place, serial: *serial }, &slot, failure);
+                self.backlog.finish_send(owner, origin, &slot, failure);
             }
             if !owner.connectionless {
                 owner.link.fail();
@@ -126,8 +146,8 @@ impl State {
             // Whatever did complete is still good; a poll that fails changes nothing.
             let _ = self.collect(usize::MAX);
             self.dead = true;
-            let places: Vec<_> = self.table.places.iter().map(|(place, _)| place as u32).collect();
-            places.into_iter().for_each(|place| self.backlog.cancel(&mut self.table, place, true));
+            (0..self.table.len())
+                .for_each(|place| self.backlog.cancel(&mut self.table, place, true));
             self.refresh();
         }
     }
@@ -136,7 +156,8 @@ impl State {
     #[inline(always)]
     pub fn tick(&mut self, monitor: &Monitor) {
         self.idle = self.idle.wrapping_add(1);
-        if self.idle == 0 {
+        // A read's first tier counts too, and hands over at zero.
+        if self.idle <= 1 {
             self.check_up(monitor);
         }
     }

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use slab::Slab;
 
 use super::entry::{Completion, Naming, Output, Sender};
 use crate::av::Av;
@@ -14,6 +13,7 @@ use crate::queue::WorkId;
 use crate::queue::recv::{Pool, RecvQueue, RecvSlot, Slots};
 use crate::queue::ring::Ring;
 use crate::queue::send::SendQueue;
+use crate::stable::{Shortcut, Stable};
 use crate::sys;
 use crate::tally::Tallies;
 use crate::verbs::cq::Wc;
@@ -21,12 +21,14 @@ use crate::verbs::cq::Wc;
 pub type SharedQueue = Lock<RecvQueue<Pool>>;
 
 #[repr(u8)]
-#[expect(clippy::large_enum_variant, reason = "a box would cost every post a load")]
 pub enum Queue {
     /// Before the QP exists, and while it is destroyed.
     Vacant,
     Send(SendQueue),
+    /// A connection's own receives.
     Recv(RecvQueue<Ring<RecvSlot>>),
+    /// A datagram endpoint's own receives.
+    Datagram(RecvQueue<Ring<RecvSlot>>),
     Shared(Arc<SharedQueue>),
 }
 
@@ -69,51 +71,59 @@ impl Owner {
 
 pub struct Place {
     pub queue: Queue,
-    /// Successes need nothing but an entry: no counter, no filter and no copy.
-    pub plain: bool,
     pub owner: Owner,
-    /// Tells this queue from earlier ones in the same place.
-    pub serial: u64,
-}
-
-impl Place {
-    /// Keeps the place taken, but lets go of everything that the closed endpoint was bound to.
-    pub fn orphan(&mut self) {
-        (self.queue, self.serial) = (Queue::Vacant, 0);
-        (self.owner.sources, self.owner.tallies) = (Sources::Unasked, Tallies::default());
-    }
+    /// Tells this queue from earlier ones in the same place. Zero once its endpoint has closed.
+    serial: u64,
 }
 
 /// Names a work queue for entries that may outlive it.
 #[derive(Clone, Copy)]
 pub struct Origin {
-    pub place: u32,
-    pub serial: u64,
+    place: u32,
+    serial: u64,
 }
 
 #[derive(Default)]
 pub struct Table {
-    pub places: Slab<Place>,
-    /// The places of QPs on shared receive queues, whose `wr_id` cannot name one.
+    /// A place is reused but never freed, so shortcuts to it stay valid.
+    places: Vec<Stable<Place>>,
+    free: Vec<u32>,
+    /// For each QP on a shared receive queue, the place that its `wr_id` cannot name.
     pub by_qp: FxHashMap<u32, u32>,
-    pub last_serial: u64,
+    last_serial: u64,
 }
 
 impl Table {
-    #[inline(always)]
-    pub fn queue(&mut self, place: u32) -> Option<&mut Queue> {
-        Some(&mut self.places.get_mut(place as usize)?.queue)
+    pub fn len(&self) -> u32 {
+        self.places.len() as u32
     }
 
-    #[inline(always)]
-    pub fn sender(&mut self, place: u32) -> Option<&mut SendQueue> {
-        match self.queue(place)? {
-            Queue::Send(queue) => Some(queue),
-            _ => None,
+    /// Takes a place, which stays vacant until a queue is put there.
+    pub fn add(&mut self, owner: Owner) -> (u32, Shortcut<Place>) {
+        self.last_serial += 1;
+        let new = Place { queue: Queue::Vacant, owner, serial: self.last_serial };
+        let place = self.free.pop().unwrap_or(self.len());
+        match self.places.get_mut(place as usize) {
+            Some(old) => **old = new,
+            None => self.places.push(Stable::new(new)),
         }
+        (place, self.places[place as usize].shortcut())
     }
 
-    /// The place of the work queue that a completion is from.
+    /// Lets go of all that a closed endpoint was bound to. Its place is used again only if `reuse`.
+    pub fn remove(&mut self, place: u32, reuse: bool) {
+        let Place { queue, owner, serial } = &mut *self.places[place as usize];
+        (*queue, *serial) = (Queue::Vacant, 0);
+        (owner.sources, owner.tallies) = (Sources::Unasked, Tallies::default());
+        self.free.extend(reuse.then_some(place));
+    }
+
+    pub fn get(&mut self, place: u32) -> Option<(&mut Queue, &Owner, Origin)> {
+        let Place { queue, owner, serial } = &mut **self.places.get_mut(place as usize)?;
+        Some((queue, owner, Origin { place, serial: *serial }))
+    }
+
+    /// The place of the work queue that a completion is from, with its [`WorkId::FUSSY`] mark.
     #[inline(always)]
     pub fn place_of(&self, wc: &Wc) -> Option<u32> {
         match WorkId(wc.wr_id).place() {
@@ -128,6 +138,40 @@ impl Table {
         (place.serial == origin.serial).then_some(&place.owner)
     }
 
+    #[inline(always)]
+    fn succeeded(&mut self, wc: &Wc, place: u32) -> Option<&mut Place> {
+        if wc.status != sys::IBV_WC_SUCCESS {
+            return None;
+        }
+        self.places.get_mut(place as usize).map(|place| &mut **place)
+    }
+
+    /// [`Self::deliver`] for the commonest completions, in few enough registers to need no stack.
+    #[inline(always)]
+    pub fn deliver_simply<O: Output>(&mut self, wc: &Wc, out: &mut O) -> Option<()> {
+        let Place { queue, owner, .. } = self.succeeded(wc, WorkId(wc.wr_id).place())?;
+        if let Queue::Send(queue) = queue {
+            return deliver_send(queue, owner, wc, out);
+        }
+        if O::NAMING == Naming::Source || wc.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
+            return None;
+        }
+        let (queue, len) = match queue {
+            Queue::Recv(queue) => (queue, wc.byte_len),
+            Queue::Datagram(queue)
+                if !matches!(owner.sources, Sources::Senders { strict: true, .. }) =>
+            {
+                let len = wc.byte_len.wrapping_sub(queue.hidden);
+                (len <= queue.slots.oldest()?.1.len).then_some((queue, len))?
+            }
+            _ => return None,
+        };
+        let (key, slot) = queue.slots.oldest()?;
+        out.push(Completion { len, ..Completion::of_unused(slot) }, unsourced::<O>(owner));
+        queue.slots.retire(key);
+        Some(())
+    }
+
     /// Retires a plain success and writes its entry. `None` means that nothing was done, and the
     /// completion has to go through the backlog.
     #[inline(always)]
@@ -137,28 +181,34 @@ impl Table {
         wc: &Wc,
         out: &mut O,
     ) -> Option<()> {
-        if wc.status != sys::IBV_WC_SUCCESS {
-            return None;
-        }
-        let place = self.place_of(wc)?;
-        let Place { queue, owner, .. } = self.places.get_mut(place as usize).filter(|p| p.plain)?;
+        let Place { queue, owner, .. } = self.succeeded(wc, self.place_of(wc)?)?;
         match queue {
-            Queue::Send(queue) => {
-                let sequence = WorkId(wc.wr_id).key();
-                let slot = *queue.ring.get(sequence)?;
-                queue.ring.retire(sequence);
-                if slot.wanted {
-                    out.push(Completion::of_send(&slot), unsourced::<O>(owner));
-                }
-                Some(())
+            Queue::Send(queue) => deliver_send(queue, owner, wc, out),
+            Queue::Recv(queue) | Queue::Datagram(queue) => {
+                deliver_receive(threading, queue, owner, wc, out)
             }
-            Queue::Recv(queue) => deliver_receive(threading, queue, owner, wc, out),
             Queue::Shared(queue) => {
                 deliver_receive(threading, &mut queue.enter(threading), owner, wc, out)
             }
             Queue::Vacant => None,
         }
     }
+}
+
+#[inline(always)]
+fn deliver_send<O: Output>(
+    queue: &mut SendQueue,
+    owner: &Owner,
+    wc: &Wc,
+    out: &mut O,
+) -> Option<()> {
+    let sequence = WorkId(wc.wr_id).key();
+    let slot = queue.ring.slot(sequence);
+    if slot.is_wanted() {
+        out.push(Completion::of_send(slot), unsourced::<O>(owner));
+    }
+    queue.ring.retire(sequence);
+    Some(())
 }
 
 /// The name of an entry that has no source.
@@ -175,12 +225,11 @@ fn deliver_receive<O: Output>(
     wc: &Wc,
     out: &mut O,
 ) -> Option<()> {
-    let key = WorkId(wc.wr_id).key();
-    let slot = queue.slots.find(key)?;
-    let mut completion = Completion::of_receive(&slot, wc);
+    let (key, slot) = queue.slots.find(WorkId(wc.wr_id))?;
+    let mut completion = Completion::of_receive(slot, wc);
     let mut name = unsourced::<O>(owner);
-    if let Some(landing) = &queue.landing {
-        completion.len = completion.len.wrapping_sub(landing.hidden());
+    if queue.landing.is_some() {
+        completion.len = completion.len.wrapping_sub(queue.hidden);
         if completion.len > slot.len {
             return None;
         }

@@ -90,12 +90,13 @@ impl Endpoint {
             selective: setup.rx.selective,
             ..self.owner(setup, sys::FI_RECV, rx_cq, &mut memberships)?
         };
-        let signal_all = !tx_owner.tallies.0.is_empty();
-        let (mut tx, send_cq) = Lane::reserve(tx_cq, own(tx_depth), tx_owner)?;
-        let (mut rx, recv_cq) =
-            Lane::reserve(rx_cq, srx.map_or(own(rx_depth), |srx| srx.claim()), rx_owner)?;
-
         let rx_sges = domain.receive_sges(self.kind, self.limits.rx_iov_limit, false);
+        let bounces = is_datagram && Landing::bounces_with(srx.map_or(rx_sges, |srx| srx.sges));
+        let signal_all = !tx_owner.tallies.0.is_empty();
+        let (mut tx, send_cq) = Lane::reserve(tx_cq, own(tx_depth), tx_owner, false)?;
+        let (mut rx, recv_cq) =
+            Lane::reserve(rx_cq, srx.map_or(own(rx_depth), |srx| srx.claim()), rx_owner, bounces)?;
+
         let srq = srx.map(|srx| Arc::clone(&srx.srq));
         let parts = QpParts { pd: Arc::clone(&domain.pd), send_cq, recv_cq, srq };
         let qp = self.start_qp(&parts, tx_depth, rx_depth, rx_sges)?;
@@ -109,18 +110,16 @@ impl Endpoint {
             selective: setup.tx.selective,
             signal_all,
         };
-        let send_queue = SendQueue::new(&domain.pd, &qp, tx.place, limits)?;
+        let send_queue = SendQueue::new(&domain.pd, &qp, tx.marked_place(), limits)?;
         let recv_queue = match srx {
             Some(srx) => Queue::Shared(Arc::clone(&srx.queue)),
             None => {
                 let landing = || Landing::new(&domain.pd, rx_depth, rx_sges, self.limits.prefixed);
                 let landing = is_datagram.then(landing).transpose()?;
-                Queue::Recv(RecvQueue::new(
-                    Ring::new(rx_depth, rx_depth),
-                    RecvPoster::of_qp(&qp)?,
-                    rx.place,
-                    landing,
-                ))
+                let ring = Ring::new(rx_depth, rx_depth);
+                let queue =
+                    RecvQueue::new(ring, RecvPoster::of_qp(&qp)?, rx.marked_place(), landing);
+                if is_datagram { Queue::Datagram(queue) } else { Queue::Recv(queue) }
             }
         };
         let av = setup.av.as_ref().filter(|_| is_datagram);

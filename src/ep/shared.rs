@@ -15,6 +15,7 @@ use crate::queue::WorkId;
 use crate::queue::landing::Landing;
 use crate::queue::recv::{Pool, RecvQueue, Slots};
 use crate::sys;
+use crate::verbs::Status;
 use crate::verbs::buffer::Buffer;
 use crate::verbs::qp::Srq;
 use crate::verbs::recv::RecvPoster;
@@ -26,6 +27,7 @@ pub struct SharedReceive {
     /// The receive CQs of its endpoints.
     pub cqs: Arc<CqSet>,
     pub iov_limit: usize,
+    pub sges: usize,
     size: u32,
     pub domain: Arc<Domain>,
 }
@@ -67,6 +69,7 @@ impl SharedReceive {
             srq,
             cqs: CqSet::new(domain.threading, None),
             iov_limit,
+            sges,
             size,
             domain: Arc::clone(domain),
         })
@@ -84,8 +87,8 @@ impl SharedReceive {
         buffer: Buffer,
         context: usize,
         flags: u64,
-    ) -> Option<Result<()>> {
-        let mut queue = self.queue.enter(threading);
+    ) -> Option<Status> {
+        let mut queue = self.queue.try_enter(threading)?;
         // Checked under the lock that cancelling takes, so that no receive comes after that.
         if self.domain.monitor.failed() {
             return None;

@@ -11,6 +11,7 @@ use crate::lock::Threading;
 use crate::log::refuse;
 use crate::queue::send::{SendQueue, Transmit};
 use crate::sys;
+use crate::verbs::Status;
 use crate::verbs::buffer::Buffer;
 use crate::verbs::send::Verb;
 
@@ -36,7 +37,7 @@ impl Endpoint {
         mut transmit: Transmit,
         destination: sys::fi_addr_t,
         buffer: Buffer,
-    ) -> Option<Result<()>> {
+    ) -> Option<Status> {
         let live = self.live.get()?;
         if transmit.flags & !SendQueue::PLAIN_FLAGS != 0 || !self.link.is_open() {
             return None;
@@ -87,6 +88,7 @@ impl Endpoint {
         Ok(())
     }
 
+    /// If the link has ended by the time that this has posted, call [`Self::flush_late_receives`].
     #[inline(always)]
     pub fn try_recv<const DGRAM: bool>(
         &self,
@@ -94,17 +96,12 @@ impl Endpoint {
         buffer: Buffer,
         context: usize,
         flags: u64,
-    ) -> Option<Result<()>> {
+    ) -> Option<Status> {
         let live = self.live.get()?;
         if self.holding.load(Relaxed) {
             return None;
         }
-        let posted = live.rx.try_recv::<DGRAM>(threading, buffer, context, flags)?;
-        // Checked after the post, so that a receive cannot slip in behind the flush.
-        if posted.is_ok() && self.link.has_ended() {
-            self.flush_late_receives();
-        }
-        Some(posted)
+        live.rx.try_recv::<DGRAM>(threading, buffer, context, flags)
     }
 
     /// On a shared receive context, this posts to the context.
@@ -128,8 +125,7 @@ impl Endpoint {
     }
 
     /// rxm takes a refused receive for fatal, so one that comes too late is accepted and cancelled.
-    #[cold]
-    fn flush_late_receives(&self) {
+    pub fn flush_late_receives(&self) {
         if self.link.flush_again().is_err() || self.domain.monitor.failed() {
             self.live.get().inspect(|live| live.rx.cancel());
         }

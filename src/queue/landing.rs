@@ -36,10 +36,14 @@ impl Landing {
         if iov_limit + 2 <= max_sge { iov_limit + 2 } else { 1 }
     }
 
+    pub fn bounces_with(sges: usize) -> bool {
+        sges == 1
+    }
+
     /// `sges` is what [`Self::sges`] gave.
     pub fn new(pd: &Arc<Pd>, depth: u32, sges: usize, prefixed: bool) -> Result<Self> {
         let count = depth.next_power_of_two() as usize;
-        let bounces = sges == 1;
+        let bounces = Self::bounces_with(sges);
         let piece_len = if bounces { GRH_LEN + MAX_DATAGRAM } else { GRH_LEN };
         let arena = Arena::new(pd, MAX_DATAGRAM + count * piece_len)?;
         Ok(Self {

@@ -5,8 +5,9 @@ pub mod recv;
 pub mod ring;
 pub mod send;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::log::refuse;
+use crate::verbs::Status;
 
 /// A `wr_id`: the work queue's place in its CQ's table, and the operation's key in that queue.
 #[derive(Clone, Copy)]
@@ -15,6 +16,9 @@ pub struct WorkId(pub u64);
 impl WorkId {
     /// The place of a shared receive queue, which has none: it feeds the QPs of many CQs.
     pub const SHARED: u32 = u32::MAX;
+    /// Added to the place of a queue whose successes need more than an entry: a counter, a filter
+    /// or a copy. That puts it out of the table's range, and so off the direct path at no cost.
+    pub const FUSSY: u32 = 1 << 31;
 
     #[inline(always)]
     pub fn new(place: u32, key: u32) -> Self {
@@ -42,9 +46,10 @@ fn unregistered(len: usize) -> Error {
     )
 }
 
-/// The queue had room by our count, so trying again would not help: this is never `FI_EAGAIN`.
-#[cold]
-fn refused_by_device(error: Error) -> Error {
-    let code = if error == Error::AGAIN { Error::IO } else { error };
-    refuse!(FI_LOG_EP_DATA, code, "the device refused a work request: {error}")
+/// The result of a post. The queue had room by our count, so a refusal is never `FI_EAGAIN`.
+pub fn accepted(status: Status) -> Result<()> {
+    status.result().map_err(|error| {
+        let code = if error == Error::AGAIN { Error::IO } else { error };
+        refuse!(FI_LOG_EP_DATA, code, "the device refused a work request: {error}")
+    })
 }

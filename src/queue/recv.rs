@@ -1,8 +1,6 @@
 //! Receive queues: an endpoint's own completes in order and is a ring; a shared one completes in
 //! any order and is a slab.
 
-use slab::Slab;
-
 use super::WorkId;
 use super::landing::Landing;
 use super::ring::Ring;
@@ -10,6 +8,7 @@ use crate::addr::sender::GRH_LEN;
 use crate::error::{Error, Result};
 use crate::log::refuse;
 use crate::sys;
+use crate::verbs::Status;
 use crate::verbs::buffer::{Buffer, Buffers, Head};
 use crate::verbs::recv::RecvPoster;
 
@@ -20,46 +19,54 @@ const MAX_LEN: usize = 1 << 31;
 #[derive(Clone, Copy, Default)]
 pub struct RecvSlot {
     pub context: usize,
-    /// Where a datagram's header lands.
+    /// For a datagram: where its header lands.
     pub header: Head<GRH_LEN>,
-    /// The size of the program's buffers.
+    /// For a datagram: the size of the program's buffers.
     pub len: u32,
-    /// It was posted with `FI_COMPLETION`.
-    pub asked: bool,
+    /// The low half of its operation flags.
+    flags: u32,
 }
 
-/// The outstanding receives of a queue, by the key in their `wr_id`.
+impl RecvSlot {
+    /// Whether it was posted with `FI_COMPLETION`.
+    pub fn is_asked(&self) -> bool {
+        u64::from(self.flags) & sys::FI_COMPLETION != 0
+    }
+}
+
+/// The outstanding receives of a queue, each under a key.
 pub trait Slots {
-    /// The key that `record` would use, unless the queue is full.
-    fn vacancy(&self) -> Option<u32>;
-    fn record(&mut self, slot: RecvSlot);
-    /// Undoes the last `record`.
-    fn forget(&mut self, key: u32);
-    fn find(&self, key: u32) -> Option<RecvSlot>;
-    /// Frees the slot of a receive that `find` knows.
+    /// Receives complete in any order, so the `wr_id` has to carry the key.
+    const UNORDERED: bool;
+
+    /// The next receive's key and slot, unless the queue is full.
+    fn vacancy(&mut self) -> Option<(u32, &mut RecvSlot)>;
+    /// Records the receive in the vacant slot.
+    fn occupy(&mut self);
+    /// The receive that a completion is for.
+    fn find(&self, id: WorkId) -> Option<(u32, &RecvSlot)>;
+    /// Frees a slot that `find` gave.
     fn release(&mut self, key: u32);
     fn take_all(&mut self) -> Vec<RecvSlot>;
     fn left(&self) -> usize;
 }
 
 impl Slots for Ring<RecvSlot> {
+    const UNORDERED: bool = false;
+
     #[inline(always)]
-    fn vacancy(&self) -> Option<u32> {
-        self.next()
+    fn vacancy(&mut self) -> Option<(u32, &mut RecvSlot)> {
+        self.vacant()
     }
 
     #[inline(always)]
-    fn record(&mut self, slot: RecvSlot) {
-        self.push(slot);
-    }
-
-    fn forget(&mut self, _: u32) {
-        drop(self.take_back(1));
+    fn occupy(&mut self) {
+        self.advance();
     }
 
     #[inline(always)]
-    fn find(&self, key: u32) -> Option<RecvSlot> {
-        self.get(key).copied()
+    fn find(&self, _: WorkId) -> Option<(u32, &RecvSlot)> {
+        self.oldest()
     }
 
     #[inline(always)]
@@ -76,49 +83,57 @@ impl Slots for Ring<RecvSlot> {
     }
 }
 
-/// A slab that never grows.
+/// A slab that never grows, and so can neither allocate nor panic on the data path.
 pub struct Pool {
-    slab: Slab<RecvSlot>,
-    depth: usize,
+    /// Each slot with the key of the next free one, or [`Self::TAKEN`].
+    slots: Box<[(RecvSlot, u32)]>,
+    /// The first free slot; out of range if there is none.
+    free: u32,
 }
 
 impl Pool {
+    const TAKEN: u32 = u32::MAX;
+
     pub fn new(depth: u32) -> Self {
-        Self { slab: Slab::with_capacity(depth as usize), depth: depth as usize }
+        Self { slots: (1..=depth).map(|next| (RecvSlot::default(), next)).collect(), free: 0 }
     }
 }
 
 impl Slots for Pool {
+    const UNORDERED: bool = true;
+
     #[inline(always)]
-    fn vacancy(&self) -> Option<u32> {
-        (self.slab.len() < self.depth).then(|| self.slab.vacant_key() as u32)
+    fn vacancy(&mut self) -> Option<(u32, &mut RecvSlot)> {
+        Some((self.free, &mut self.slots.get_mut(self.free as usize)?.0))
     }
 
     #[inline(always)]
-    fn record(&mut self, slot: RecvSlot) {
-        self.slab.insert(slot);
-    }
-
-    fn forget(&mut self, key: u32) {
-        self.release(key);
+    fn occupy(&mut self) {
+        if let Some((_, next)) = self.slots.get_mut(self.free as usize) {
+            self.free = std::mem::replace(next, Self::TAKEN);
+        }
     }
 
     #[inline(always)]
-    fn find(&self, key: u32) -> Option<RecvSlot> {
-        self.slab.get(key as usize).copied()
+    fn find(&self, id: WorkId) -> Option<(u32, &RecvSlot)> {
+        let (slot, next) = self.slots.get(id.key() as usize)?;
+        (*next == Self::TAKEN).then_some((id.key(), slot))
     }
 
     #[inline(always)]
     fn release(&mut self, key: u32) {
-        self.slab.try_remove(key as usize);
+        if let Some((_, next)) = self.slots.get_mut(key as usize) {
+            *next = std::mem::replace(&mut self.free, key);
+        }
     }
 
     fn take_all(&mut self) -> Vec<RecvSlot> {
-        self.slab.drain().collect()
+        let all = std::mem::replace(self, Self::new(self.slots.len() as u32)).slots;
+        all.iter().filter(|(_, next)| *next == Self::TAKEN).map(|(slot, _)| *slot).collect()
     }
 
     fn left(&self) -> usize {
-        self.depth - self.slab.len()
+        self.slots.iter().filter(|(_, next)| *next != Self::TAKEN).count()
     }
 }
 
@@ -126,18 +141,22 @@ pub struct RecvQueue<S> {
     pub slots: S,
     /// Datagram queues have one.
     pub landing: Option<Box<Landing>>,
+    /// How many bytes of a completion's length the program does not see.
+    pub hidden: u32,
     poster: RecvPoster,
     place: u32,
 }
 
 impl<S: Slots> RecvQueue<S> {
-    pub fn new(slots: S, poster: RecvPoster, place: u32, landing: Option<Landing>) -> Self {
-        Self { slots, landing: landing.map(Box::new), poster, place }
-    }
-
-    /// Whether receives have to be copied out when they complete.
-    pub fn bounces(&self) -> bool {
-        self.landing.as_deref().is_some_and(Landing::bounces)
+    pub fn new(slots: S, mut poster: RecvPoster, place: u32, landing: Option<Landing>) -> Self {
+        let leading = if landing.as_ref().is_some_and(|landing| !landing.prefixed) { 2 } else { 1 };
+        poster.prepare(
+            WorkId::new(place, 0).0,
+            leading,
+            landing.as_ref().map(|landing| landing.scratch),
+        );
+        let hidden = landing.as_ref().map_or(0, Landing::hidden);
+        Self { slots, hidden, landing: landing.map(Box::new), poster, place }
     }
 
     /// Posts the common case: one registered buffer. `None` leaves the operation, valid or not, to
@@ -148,40 +167,31 @@ impl<S: Slots> RecvQueue<S> {
         buffer: Buffer,
         context: usize,
         flags: u64,
-    ) -> Option<Result<()>> {
-        if buffer.is_null() || !buffer.has_key() || buffer.len().wrapping_sub(1) >= MAX_LEN / 2 {
+    ) -> Option<Status> {
+        if buffer.is_null() || !buffer.has_key() || !(1..MAX_LEN).contains(&buffer.len()) {
             return None;
         }
-        let key = self.slots.vacancy()?;
-        let id = WorkId::new(self.place, key).0;
-        let slot = |header| RecvSlot {
-            context,
-            header,
-            len: buffer.len() as u32,
-            asked: flags & sys::FI_COMPLETION != 0,
-        };
-        // Recorded first, so that little has to be kept across the call into the driver.
-        let posted = if DGRAM {
+        let (key, slot) = self.slots.vacancy()?;
+        (slot.context, slot.flags) = (context, flags as u32);
+        let id = S::UNORDERED.then_some(WorkId::new(self.place, key).0);
+        let status = if DGRAM {
             let landing = self.landing.as_deref().filter(|landing| !landing.bounces())?;
+            slot.len = buffer.len() as u32;
             if landing.prefixed {
-                self.slots.record(slot(buffer.head()?));
-                self.poster.post_few(id, [buffer, landing.scratch])
+                slot.header = buffer.head()?;
+                self.poster.post_prepared(id, [buffer])
             } else {
                 let header = landing.piece(key);
-                self.slots.record(slot(header.head()?));
-                self.poster.post_few(id, [header, buffer, landing.scratch])
+                slot.header = header.head()?;
+                self.poster.post_prepared(id, [header, buffer])
             }
         } else {
-            self.slots.record(slot(Head::default()));
-            self.poster.post_few(id, [buffer])
+            self.poster.post_prepared(id, [buffer])
         };
-        Some(posted.map_err(|error| self.refused(key, error)))
-    }
-
-    #[cold]
-    fn refused(&mut self, key: u32, error: Error) -> Error {
-        self.slots.forget(key);
-        super::refused_by_device(error)
+        if status.is_ok() {
+            self.slots.occupy();
+        }
+        Some(status)
     }
 
     /// Posts any receive. A NULL buffer is accepted whatever its length, and holds nothing.
@@ -207,15 +217,15 @@ impl<S: Slots> RecvQueue<S> {
             ));
         }
 
-        let key = self.slots.vacancy().ok_or(Error::AGAIN)?;
+        let (key, slot) = self.slots.vacancy().ok_or(Error::AGAIN)?;
         let mut header = Head::default();
         if let Some(landing) = &mut self.landing {
             usable = landing.arrange(key, &usable);
             header = usable[0].head().unwrap_or_default();
         }
-        let asked = flags & sys::FI_COMPLETION != 0;
-        self.slots.record(RecvSlot { context, header, len: len as u32, asked });
-        let id = WorkId::new(self.place, key).0;
-        self.poster.post(id, &usable).map_err(|error| self.refused(key, error))
+        *slot = RecvSlot { context, header, len: len as u32, flags: flags as u32 };
+        super::accepted(self.poster.post(WorkId::new(self.place, key).0, &usable))?;
+        self.slots.occupy();
+        Ok(())
     }
 }

@@ -1,8 +1,9 @@
 //! The slots of a work queue that completes in order, indexed by a wrapping sequence number.
 
+use crate::wrapping::WrappingArray;
+
 pub struct Ring<T> {
-    /// A power of two of them.
-    slots: Box<[T]>,
+    slots: WrappingArray<T>,
     /// The sequence number of the next operation.
     head: u32,
     /// The sequence number of the oldest operation that has not been retired.
@@ -19,7 +20,7 @@ impl<T: Copy + Default> Ring<T> {
     /// A ring for `depth` operations, with memory for `room` of them at first.
     pub fn new(depth: u32, room: u32) -> Self {
         let room = room.min(depth);
-        let slots = vec![T::default(); room.next_power_of_two() as usize].into();
+        let slots = WrappingArray::new(room);
         Self { slots, head: Self::FIRST, tail: Self::FIRST, room, depth }
     }
 
@@ -31,11 +32,6 @@ impl<T: Copy + Default> Ring<T> {
     /// How many more operations the work queue takes.
     pub fn left(&self) -> u32 {
         self.depth - self.len()
-    }
-
-    #[inline(always)]
-    fn index(&self, sequence: u32) -> usize {
-        sequence as usize & self.slots.len().wrapping_sub(1)
     }
 
     /// The sequence number that `push` would use, unless the ring is full or must grow first.
@@ -57,17 +53,39 @@ impl<T: Copy + Default> Ring<T> {
         self.next()
     }
 
-    /// Records an operation under the number that `next` gave.
+    /// The slot that `next` stands for. Filling it has no effect until `advance`.
     #[inline(always)]
-    pub fn push(&mut self, slot: T) {
-        self.slots[self.index(self.head)] = slot;
+    pub fn vacant(&mut self) -> Option<(u32, &mut T)> {
+        let sequence = self.next()?;
+        Some((sequence, &mut self.slots[sequence]))
+    }
+
+    /// Records the operation in the vacant slot.
+    #[inline(always)]
+    pub fn advance(&mut self) {
         self.head = self.head.wrapping_add(1);
     }
 
+    /// Records an operation under the number that `next` gave.
+    pub fn push(&mut self, slot: T) {
+        self.slots[self.head] = slot;
+        self.advance();
+    }
+
     #[inline(always)]
+    pub fn oldest(&self) -> Option<(u32, &T)> {
+        (self.head != self.tail).then(|| (self.tail, &self.slots[self.tail]))
+    }
+
+    /// The slot of an operation that is known to be outstanding.
+    #[inline(always)]
+    pub fn slot(&self, sequence: u32) -> &T {
+        &self.slots[sequence]
+    }
+
     pub fn get(&self, sequence: u32) -> Option<&T> {
         let outstanding = sequence.wrapping_sub(self.tail) < self.len();
-        self.slots.get(self.index(sequence)).filter(|_| outstanding)
+        outstanding.then(|| &self.slots[sequence])
     }
 
     /// Retires an outstanding operation and all before it.
@@ -78,8 +96,8 @@ impl<T: Copy + Default> Ring<T> {
 
     /// Retires the oldest operation.
     pub fn pop(&mut self) -> Option<T> {
-        let slot = *self.get(self.tail)?;
-        self.retire(self.tail);
+        let (sequence, &slot) = self.oldest()?;
+        self.retire(sequence);
         Some(slot)
     }
 
@@ -92,7 +110,7 @@ impl<T: Copy + Default> Ring<T> {
         let count = count.min(self.len());
         self.head = self.head.wrapping_sub(count);
         let ring = &*self;
-        (0..count).map(|offset| ring.slots[ring.index(ring.head.wrapping_add(offset))])
+        (0..count).map(|offset| ring.slots[ring.head.wrapping_add(offset)])
     }
 }
 

@@ -10,10 +10,10 @@ use super::ring::Ring;
 use crate::error::{Error, Result};
 use crate::log::refuse;
 use crate::sys;
-use crate::verbs::Pd;
 use crate::verbs::buffer::{Arena, Buffer, Buffers};
 use crate::verbs::qp::Qp;
 use crate::verbs::send::{Chain, SendPoster, Verb, Work};
+use crate::verbs::{Pd, Status};
 
 /// One operation for the send queue, less its buffers.
 #[derive(Clone, Copy)]
@@ -24,7 +24,8 @@ pub struct Transmit {
     pub context: usize,
     /// The program's operation flags.
     pub flags: u64,
-    pub data: u64,
+    /// Remote CQ data, of which 32 bits travel.
+    pub data: Option<u64>,
     /// The `fi_inject` calls never report success, whatever the CQ's binding says.
     pub silent: bool,
 }
@@ -33,13 +34,35 @@ pub struct Transmit {
 #[derive(Clone, Copy, Default)]
 pub struct SendSlot {
     pub context: usize,
+    /// The flags of its completion in the low half and marks in the high, for one store to write.
+    bits: u32,
+}
+
+impl SendSlot {
+    const WANTED: u32 = 1 << 16;
+    const SIGNALLED: u32 = 1 << 17;
+    const SILENT: u32 = 1 << 18;
+
     /// The flags of its completion. The provider's own requests have none.
-    pub class: u32,
+    #[inline(always)]
+    pub fn class(&self) -> u32 {
+        self.bits & 0xffff
+    }
+
     /// Whether success is owed an entry.
-    pub wanted: bool,
-    pub signalled: bool,
-    /// It came from one of the `fi_inject` calls.
-    pub silent: bool,
+    #[inline(always)]
+    pub fn is_wanted(&self) -> bool {
+        self.bits & Self::WANTED != 0
+    }
+
+    pub fn is_signalled(&self) -> bool {
+        self.bits & Self::SIGNALLED != 0
+    }
+
+    /// Whether it came from one of the `fi_inject` calls.
+    pub fn is_silent(&self) -> bool {
+        self.bits & Self::SILENT != 0
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -59,7 +82,8 @@ pub struct SendLimits {
 pub struct SendQueue {
     pub ring: Ring<SendSlot>,
     poster: SendPoster,
-    place: u32,
+    /// The `wr_id` of sequence number zero.
+    id: u64,
     /// A request is signalled regardless when these bits of its sequence number are clear.
     signal_mask: u32,
     /// `FI_COMPLETION`, unless completions are selective.
@@ -70,8 +94,15 @@ pub struct SendQueue {
     /// A slot of `inject_size` bytes for each request, if the device cannot inline so many.
     bounce: Option<Box<(Buffer, Arena)>>,
     chain: Option<Box<Chain>>,
-    /// The chain is not empty, so nothing may be posted past it.
-    holds_chain: bool,
+    fast: Lengths,
+}
+
+/// The longest buffers that [`SendQueue::try_post`] takes. Both are zero while a chain is held,
+/// since nothing may be posted past it.
+#[derive(Default)]
+struct Lengths {
+    inline: usize,
+    keyed: usize,
 }
 
 impl SendQueue {
@@ -88,6 +119,7 @@ impl SendQueue {
 
     pub fn new(pd: &Arc<Pd>, qp: &Arc<Qp>, place: u32, limits: SendLimits) -> Result<Self> {
         let interval = (limits.depth / 2).clamp(1, Self::SIGNAL_INTERVAL);
+        let inline = qp.inline().min(limits.inject_size).min(limits.max_msg_size);
         let mut bounce = None;
         if qp.inline() < limits.inject_size {
             let slots = limits.depth.next_power_of_two() as usize;
@@ -97,55 +129,58 @@ impl SendQueue {
         Ok(Self {
             ring: Ring::new(limits.depth, limits.room),
             poster: SendPoster::new(qp)?,
-            place,
+            id: WorkId::new(place, 0).0,
             signal_mask: if limits.signal_all { 0 } else { (1 << interval.ilog2()) - 1 },
             implied_flags: if limits.selective { 0 } else { sys::FI_COMPLETION },
-            inline: qp.inline().min(limits.inject_size),
+            inline,
             limits,
             bounce,
             chain: None,
-            holds_chain: false,
+            fast: Lengths { inline, keyed: limits.max_msg_size },
         })
     }
 
+    /// The work request for an operation, and its slot.
     #[inline(always)]
     fn describe(&self, transmit: Transmit, sequence: u32, inline: bool) -> (Work, SendSlot) {
         let Transmit { verb, class, context, flags, data, silent } = transmit;
-        let wanted = !silent && (flags | self.implied_flags) & sys::FI_COMPLETION != 0;
-        let signalled = wanted || sequence & self.signal_mask == 0;
-        let bit = |set: bool, bit: u32| if set { bit } else { 0 };
-        let work = Work {
-            id: WorkId::new(self.place, sequence).0,
-            verb,
-            immediate: (flags & sys::FI_REMOTE_CQ_DATA != 0).then_some(data as u32),
-            flags: bit(signalled, sys::IBV_SEND_SIGNALED) | bit(inline, sys::IBV_SEND_INLINE),
+        let kind = if silent { SendSlot::SILENT } else { 0 };
+        let (marks, signal) = if !silent && (flags | self.implied_flags) & sys::FI_COMPLETION != 0 {
+            (SendSlot::WANTED | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
+        } else if sequence & self.signal_mask == 0 {
+            std::hint::cold_path();
+            (kind | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
+        } else {
+            (kind, 0)
         };
-        (work, SendSlot { context, class: class as u32, wanted, signalled, silent })
+        let work = Work {
+            id: self.id | u64::from(sequence),
+            verb,
+            immediate: data.map(|data| data as u32),
+            flags: if inline { signal | sys::IBV_SEND_INLINE } else { signal },
+        };
+        (work, SendSlot { context, bits: class as u32 | marks })
     }
 
-    /// Posts the common case: one buffer that the device takes as it is, with plain flags.
-    /// `None` leaves the operation, valid or not, to [`Self::post`].
+    /// Posts the common case: one buffer that the device takes as it is, with plain flags. `None`
+    /// leaves the operation, valid or not, to [`Self::post`].
     #[inline(always)]
-    pub fn try_post(&mut self, transmit: Transmit, buffer: Buffer) -> Option<Result<()>> {
-        let last_byte = buffer.len().wrapping_sub(1);
-        let inline = transmit.verb.is_outbound() && last_byte < self.inline;
-        let by_key = || {
-            let injected = transmit.flags & sys::FI_INJECT != 0;
-            !injected && buffer.has_key() && last_byte < self.limits.max_msg_size
+    pub fn try_post(&mut self, transmit: Transmit, buffer: Buffer) -> Option<Status> {
+        let (sequence, last_byte) = (self.ring.next()?, buffer.len().wrapping_sub(1));
+        let inline = transmit.verb.is_outbound() && last_byte < self.fast.inline;
+        let keyed = || {
+            transmit.flags & sys::FI_INJECT == 0 && buffer.has_key() && last_byte < self.fast.keyed
         };
-        if self.holds_chain || buffer.is_null() || !(inline || by_key()) {
+        if buffer.is_null() || !(inline || keyed()) {
             return None;
         }
-        let (work, slot) = self.describe(transmit, self.ring.next()?, inline);
-        // Recorded first, so that nothing has to be kept across the call into the driver.
-        self.ring.push(slot);
-        Some(self.poster.post_one(work, buffer).map_err(|error| self.refused(error)))
-    }
-
-    #[cold]
-    fn refused(&mut self, error: Error) -> Error {
-        drop(self.ring.take_back(1));
-        super::refused_by_device(error)
+        let (work, slot) = self.describe(transmit, sequence, inline);
+        *self.ring.vacant()?.1 = slot;
+        let status = self.poster.post_one(work, buffer);
+        if status.is_ok() {
+            self.ring.advance();
+        }
+        Some(status)
     }
 
     /// Posts any operation, or adds it to the chain if it has `FI_MORE` or one is held. The caller
@@ -167,12 +202,12 @@ impl SendQueue {
             work.flags |= sys::IBV_SEND_FENCE;
         }
 
-        if transmit.flags & sys::FI_MORE != 0 || self.holds_chain {
+        if transmit.flags & sys::FI_MORE != 0 || self.holds_chain() {
             let new = || Box::new(Chain::new(self.limits.iov_limit, self.inline));
             self.chain.get_or_insert_with(new).push(work, &buffers);
-            self.holds_chain = true;
+            self.fast = Lengths::default();
         } else {
-            self.poster.post(work, &buffers).map_err(super::refused_by_device)?;
+            super::accepted(self.poster.post(work, &buffers))?;
         }
         self.ring.push(slot);
         Ok(())
@@ -205,7 +240,7 @@ impl SendQueue {
     }
 
     pub fn holds_chain(&self) -> bool {
-        self.holds_chain
+        self.fast.keyed == 0
     }
 
     pub fn chain_is_full(&self) -> bool {
@@ -215,22 +250,24 @@ impl SendQueue {
     /// Posts the held chain. On failure, gives the accepted operations that the device refused.
     pub fn ring_doorbell(&mut self) -> std::result::Result<(), (Error, Vec<SendSlot>)> {
         let Some(chain) = &mut self.chain else { return Ok(()) };
-        self.holds_chain = false;
-        self.poster.post_chain(chain).map_err(|(error, count)| {
-            (super::refused_by_device(error), self.ring.take_back(count as u32).collect())
-        })
+        self.fast = Lengths { inline: self.inline, keyed: self.limits.max_msg_size };
+        let Err((status, count)) = self.poster.post_chain(chain) else { return Ok(()) };
+        super::accepted(status)
+            .map_err(|error| (error, self.ring.take_back(count as u32).collect()))
     }
 
     /// Whether only a further completion can tell what became of the newest operation.
     pub fn ends_unsignalled(&self) -> bool {
-        self.ring.newest().is_some_and(|slot| !slot.signalled)
+        self.ring.newest().is_some_and(|slot| !slot.is_signalled())
     }
 
     /// Posts an empty, signalled request of the provider's own, which retires all before it.
     pub fn post_marker(&mut self, verb: Verb) -> Result<()> {
-        let id = WorkId::new(self.place, self.ring.make_room().ok_or(Error::AGAIN)?).0;
-        self.poster.post(Work { id, verb, immediate: None, flags: sys::IBV_SEND_SIGNALED }, &[])?;
-        self.ring.push(SendSlot { signalled: true, ..SendSlot::default() });
+        let id = self.id | u64::from(self.ring.make_room().ok_or(Error::AGAIN)?);
+        self.poster
+            .post(Work { id, verb, immediate: None, flags: sys::IBV_SEND_SIGNALED }, &[])
+            .result()?;
+        self.ring.push(SendSlot { context: 0, bits: SendSlot::SIGNALLED });
         Ok(())
     }
 }

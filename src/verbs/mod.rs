@@ -43,6 +43,23 @@ fn checked(status: i32) -> Result<()> {
     }
 }
 
+/// What a driver returned from a post, left undecoded for the sake of the data path.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+#[must_use]
+pub struct Status(i32);
+
+impl Status {
+    #[inline(always)]
+    pub fn is_ok(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn result(self) -> Result<()> {
+        checked(self.0)
+    }
+}
+
 /// Runs a destructor. A passing failure would leak the object and all its parents, so there is
 /// a second try; after that only a log line is left to give.
 fn destroy(what: &str, mut call: impl FnMut() -> i32) {

@@ -3,10 +3,11 @@
 use std::ptr;
 use std::sync::Arc;
 
+use super::Status;
 use super::buffer::{Buffer, MAX_SGES};
-use super::checked;
 use super::qp::{QKEY, Qp, Route};
 use crate::error::{Error, Result};
+use crate::stable::Stable;
 use crate::sys;
 
 /// A place in a peer's memory.
@@ -90,14 +91,21 @@ type PostSend = unsafe extern "C" fn(
     *mut *mut sys::ibv_send_wr,
 ) -> i32;
 
-/// The send side of a QP, with a prebuilt work request for a single buffer.
+/// The send side of a QP.
 pub struct SendPoster {
     raw: *mut sys::ibv_qp,
     post: PostSend,
+    prebuilt: Stable<Prebuilt>,
+    _qp: Arc<Qp>,
+}
+
+/// A work request whose list already points at the one entry beside it.
+#[repr(C)]
+#[derive(Default)]
+struct Prebuilt {
     request: sys::ibv_send_wr,
     sge: sys::ibv_sge,
     refused: *mut sys::ibv_send_wr,
-    _qp: Arc<Qp>,
 }
 
 thread_safe!(SendPoster, Chain);
@@ -106,42 +114,38 @@ impl SendPoster {
     pub fn new(qp: &Arc<Qp>) -> Result<Self> {
         // SAFETY: the QP and its context are open.
         let post = unsafe { (*(*qp.raw()).context).ops.post_send }.ok_or(Error::NOSYS)?;
-        Ok(Self {
-            raw: qp.raw(),
-            post,
-            request: sys::ibv_send_wr { num_sge: 1, ..Default::default() },
-            sge: Default::default(),
-            refused: ptr::null_mut(),
-            _qp: Arc::clone(qp),
-        })
+        let mut prebuilt = Stable::new(Prebuilt::default());
+        let Prebuilt { request, sge, .. } = &mut *prebuilt;
+        (request.sg_list, request.num_sge) = (sge, 1);
+        Ok(Self { raw: qp.raw(), post, prebuilt, _qp: Arc::clone(qp) })
     }
 
     /// Posts one buffer, which is not empty.
     #[inline(always)]
-    pub fn post_one(&mut self, work: Work, buffer: Buffer) -> Result<()> {
-        self.sge = buffer.sge();
-        work.fill(&mut self.request);
-        self.request.sg_list = &mut self.sge;
+    pub fn post_one(&mut self, work: Work, buffer: Buffer) -> Status {
+        let Prebuilt { request, sge, refused } = &mut *self.prebuilt;
+        *sge = buffer.sge();
+        work.fill(request);
         // SAFETY: the QP is open, and `Buffer` vouches for the memory until the completion.
-        checked(unsafe { (self.post)(self.raw, &mut self.request, &mut self.refused) })
+        Status(unsafe { (self.post)(self.raw, request, refused) })
     }
 
     /// Posts any number of buffers, none of them empty.
-    pub fn post(&mut self, work: Work, buffers: &[Buffer]) -> Result<()> {
+    pub fn post(&mut self, work: Work, buffers: &[Buffer]) -> Status {
         let mut sges: arrayvec::ArrayVec<_, MAX_SGES> = buffers.iter().map(|b| b.sge()).collect();
         let (sg_list, num_sge) = (sges.as_mut_ptr(), sges.len() as i32);
         let mut request = sys::ibv_send_wr { sg_list, num_sge, ..Default::default() };
         work.fill(&mut request);
         // SAFETY: as in `post_one`.
-        checked(unsafe { (self.post)(self.raw, &mut request, &mut self.refused) })
+        Status(unsafe { (self.post)(self.raw, &mut request, &mut self.prebuilt.refused) })
     }
 
     /// Posts a chain with one doorbell, and empties it. On failure, also says how many requests at
     /// its end the device did not take.
-    pub fn post_chain(&mut self, chain: &mut Chain) -> std::result::Result<(), (Error, usize)> {
+    pub fn post_chain(&mut self, chain: &mut Chain) -> std::result::Result<(), (Status, usize)> {
         let len = chain.requests.len();
         let (first, mut sges) = (chain.requests.as_mut_ptr(), chain.sges.as_mut_ptr());
-        self.refused = first;
+        let mut refused = first;
         // SAFETY: every pointer stays within the chain's vectors, which hold `len` requests and
         // their entries, in order. The rest is as in `post_one`.
         let status = unsafe {
@@ -151,14 +155,14 @@ impl SendPoster {
                 (*request).sg_list = sges;
                 sges = sges.add((*request).num_sge as usize);
             }
-            if len == 0 { 0 } else { (self.post)(self.raw, first, &mut self.refused) }
+            if len == 0 { 0 } else { (self.post)(self.raw, first, &mut refused) }
         };
         chain.requests.clear();
         chain.sges.clear();
         // A driver that blames no request in particular has taken none that will complete.
-        let offset = (self.refused as usize).wrapping_sub(first as usize);
+        let offset = (refused as usize).wrapping_sub(first as usize);
         let taken = Some(offset / size_of::<sys::ibv_send_wr>()).filter(|&taken| taken < len);
-        checked(status).map_err(|error| (error, len - taken.unwrap_or(0)))
+        if status == 0 { Ok(()) } else { Err((Status(status), len - taken.unwrap_or(0))) }
     }
 }
 

@@ -202,7 +202,7 @@ TEST(info_bad_addresses_find_nothing)
 	CHECK_EQ(getinfo_status(hints, test_addr6(), "1", 0), -FI_ENODATA);
 	CHECK_EQ(getinfo_status(hints, unreachable_addr(), "1", FI_SOURCE), -FI_ENODATA);
 
-	hints->src_addr = memcpy(malloc(3), socket_name(test_addr(), 1).bytes, 3);
+	hints->src_addr = memcpy(malloc(64), socket_name(test_addr(), 1).bytes, 64);
 	hints->src_addrlen = 3;
 	CHECK_EQ(getinfo_status(hints, NULL, NULL, 0), -FI_ENODATA);
 }
