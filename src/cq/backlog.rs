@@ -133,7 +133,7 @@ impl Backlog {
         let completion = Completion::of_unused(&slot);
         let mut entry = Pending { completion, failure: None, sender: None, origin: Some(origin) };
         if wc.status != sys::IBV_WC_SUCCESS {
-            entry.failure = Some(Failure::of_device(wc, true));
+            entry.failure = Some(Failure::of_device(wc, !owner.connectionless));
             return self.finish(owner, entry, true);
         }
         entry.completion = Completion::of_receive(&slot, wc);

@@ -120,11 +120,16 @@ impl Failure {
         Self { error, status, vendor_error: None, overflow: 0 }
     }
 
-    pub fn of_device(wc: &Wc, receive: bool) -> Self {
+    /// `can_overflow` is for a connection's receive. A datagram's has scratch space behind it.
+    pub fn of_device(wc: &Wc, can_overflow: bool) -> Self {
         let error = match wc.status {
             sys::IBV_WC_WR_FLUSH_ERR => Error::CANCELED,
-            // Soft-RoCE reports a receive that is too short as an invalid request.
-            sys::IBV_WC_LOC_LEN_ERR | sys::IBV_WC_REM_INV_REQ_ERR if receive => Error::TRUNC,
+            // Hardware gives the first. Soft-RoCE gives one of the others.
+            sys::IBV_WC_LOC_LEN_ERR | sys::IBV_WC_REM_INV_REQ_ERR | sys::IBV_WC_LOC_QP_OP_ERR
+                if can_overflow =>
+            {
+                Error::TRUNC
+            }
             sys::IBV_WC_LOC_LEN_ERR => Error::MSGSIZE,
             sys::IBV_WC_LOC_PROT_ERR | sys::IBV_WC_LOC_ACCESS_ERR | sys::IBV_WC_REM_ACCESS_ERR => {
                 Error::ACCES
@@ -144,7 +149,8 @@ pub fn explain(status: u32) -> Option<&'static str> {
             "local length error: the message is longer than the receive buffer, or than the port allows"
         }
         sys::IBV_WC_LOC_QP_OP_ERR => {
-            "local QP operation error: the device refused the work request"
+            "local QP operation error: the device refused the work request; on Soft-RoCE, the \
+             message is longer than the receive buffer, or that buffer's descriptor is wrong"
         }
         sys::IBV_WC_LOC_PROT_ERR => {
             "local protection error: the descriptor is wrong, or its memory region does not cover \

@@ -230,14 +230,25 @@ TEST(cm_connect_to_a_closed_port_is_an_eq_error)
 	REFUSED(fi_send(p.a->ep, p.a->buf, 8, p.a->desc, 0, NULL));
 }
 
-TEST(cm_connect_to_an_unreachable_host_is_an_eq_error)
+static void expect_unreachable(const char *host)
 {
-	struct side *side = open_side(FI_EP_MSG, DEFAULTS);
+	struct side *side = open_side(FI_EP_MSG, OPTS(.ipv6 = strchr(host, ':')));
 	struct fid_ep *ep = enabled_ep(side, side->info, NULL);
 
-	OK(fi_connect(ep, socket_name(unreachable_addr(), 4711).bytes, NULL, 0));
+	OK(fi_connect(ep, socket_name(host, 4711).bytes, NULL, 0));
 	CHECK_GE(expect_eq_error(side->eq, &ep->fid, NULL).err, 1);
 	expect_no_event(side->eq);
+}
+
+/* Linux takes an IPv4 address with no route to be on the link, and a lone guest's has no ARP to refute that. */
+TEST(cm_connect_to_an_unreachable_host_is_an_eq_error)
+{
+	expect_unreachable(on_sim() || !getenv("RUSTVERBS_GUEST") ? unreachable_addr() : "2001:db8:1::99");
+}
+
+TEST(cm_connect_to_a_silent_neighbour_is_an_eq_error, .tags = PAIR)
+{
+	expect_unreachable("192.0.2.99");
 }
 
 TEST(cm_closing_an_unaccepted_endpoint_refuses_the_client)

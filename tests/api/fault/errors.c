@@ -58,19 +58,33 @@ TEST(fault_failed_rma_keeps_its_flags_and_flushes_the_rest)
 	}
 }
 
-/* A datagram endpoint has no connection to end, so one bad send must not disable it. */
-TEST(fault_datagram_endpoint_survives_a_bad_send)
+static void send_with_a_wrong_descriptor(struct side *side)
+{
+	struct fid_mr *small = register_memory(side, zeroed(8), 8, FI_SEND);
+
+	OK(fi_send(side->ep, side->buf, side->info->ep_attr->max_msg_size, fi_mr_desc(small), side->peer, CTX(1)));
+	CHECK_EQ(expect_cq_error(side->txcq, CTX(1), FI_EACCES).flags, FI_MSG | FI_SEND);
+}
+
+/* A datagram endpoint has no connection to end, and a NIC only pauses its send queue. */
+TEST(fault_datagram_endpoint_survives_a_bad_send, .tags = SIM)
 {
 	struct pair p = dgram_pair(DEFAULTS);
-	size_t len = p.a->info->ep_attr->max_msg_size;
-	struct fid_mr *small = register_memory(p.a, zeroed(8), 8, FI_SEND);
-	ssize_t posted = fi_send(p.a->ep, p.a->buf, len, fi_mr_desc(small), p.a->peer, CTX(1));
 
-	if (!posted)
-		CHECK_EQ(next_cq_error(p.a->txcq).op_context, CTX(1));
-	CHECK_NE(posted, -FI_EAGAIN);
-	transfer(p.a, p.b, len);
-	transfer(p.b, p.a, len);
+	send_with_a_wrong_descriptor(p.a);
+	transfer(p.a, p.b, 1000);
+	transfer(p.b, p.a, 1000);
+}
+
+/* Soft-RoCE puts the whole QP in the error state instead. */
+TEST(fault_datagram_endpoint_that_the_device_ends_loses_nothing, .tags = RXE)
+{
+	struct pair p = dgram_pair(DEFAULTS);
+
+	post_recv(p.a, 0, 8, CTX(2));
+	send_with_a_wrong_descriptor(p.a);
+	CHECK_EQ(expect_cq_error(p.a->rxcq, CTX(2), FI_ECANCELED).flags, FI_MSG | FI_RECV);
+	CHECK_EQ(fi_inject(p.a->ep, "more", 4, p.a->peer), -FI_ENOTCONN);
 }
 
 TEST(fault_shutdown_is_reported_once)

@@ -189,6 +189,12 @@ static void break_connection(struct end *end)
 		simnic()->drop_connections(pick(2));
 }
 
+/* Soft-RoCE stalls for good if it has to send a fenced request again while a later read is out. */
+static uint64_t usable_fence(void)
+{
+	return on_sim() ? FI_FENCE : 0;
+}
+
 static void step(void)
 {
 	struct end *end = &w.ends[pick(2)];
@@ -202,7 +208,7 @@ static void step(void)
 	else if (choice < 60)
 		send_message(end, 0, true);
 	else if (choice < 72 && w.connected)
-		access_memory(end, flags | maybe(FI_FENCE), false);
+		access_memory(end, flags | (maybe(FI_FENCE) & usable_fence()), false);
 	else if (choice < 94)
 		read_cq(end, pick(2) ? end->side->txcq : end->side->rxcq);
 	else if (choice < 97)

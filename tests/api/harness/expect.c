@@ -74,6 +74,8 @@ struct fi_cq_err_entry expect_cq_error(struct fid_cq *cq, void *context, int err
 {
 	struct fi_cq_err_entry error = next_cq_error(cq);
 
+	if (error.err != err)
+		note("%s", fi_cq_strerror(cq, error.prov_errno, error.err_data, NULL, 0));
 	CHECK_EQ(-error.err, -err);
 	CHECK_EQ(error.op_context, context);
 	return error;

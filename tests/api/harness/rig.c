@@ -11,9 +11,14 @@ static const char *setting(const char *name, const char *otherwise)
 	return value && *value ? value : otherwise;
 }
 
+/* Asked once: a search that fails allocates, and some cases count allocations. */
 bool on_sim(void)
 {
-	return simnic();
+	static _Atomic int answer = -1;
+
+	if (answer < 0)
+		answer = simnic() != NULL;
+	return answer;
 }
 
 bool has_profile(const char *name)
