@@ -12,6 +12,7 @@ use crate::info::{self, Info, Kind, Port};
 use crate::lock::Level;
 use crate::log::refuse;
 use crate::monitor::Monitor;
+use crate::patience::Patience;
 use crate::queue::landing::Landing;
 use crate::verbs::qp::{Qp, QpParts};
 use crate::verbs::{Context, Pd};
@@ -32,18 +33,9 @@ pub struct Domain {
     under_rxm: AtomicBool,
     /// The most inline data worth asking the device for.
     inline_limit: AtomicU32,
-    /// Whether closing an endpoint should wait for `IBV_EVENT_QP_LAST_WQE_REACHED`.
-    pub last_wqe: Mutex<LastWqe>,
+    pub patience: Patience,
     eq: Mutex<Option<DomainEq>>,
     _fabric: Arc<Fabric>,
-}
-
-/// Some devices, older Soft-RoCE among them, never raise the event.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum LastWqe {
-    Untried,
-    Raised,
-    NeverRaised,
 }
 
 #[derive(Clone)]
@@ -74,7 +66,7 @@ impl Domain {
             api_version,
             under_rxm: AtomicBool::new(false),
             inline_limit: AtomicU32::new(u32::MAX),
-            last_wqe: Mutex::new(LastWqe::Untried),
+            patience: Patience::default(),
             eq: Mutex::default(),
             _fabric: Arc::clone(fabric),
         })
@@ -126,14 +118,14 @@ impl Domain {
         }
     }
 
-    /// Creates a QP with as much of the inline data in `cap` as the device gives. Verbs has no
+    /// Creates a QP with as much of the inline data in `cap` as the device gives, and says how much. Verbs has no
     /// query for that limit, so the first QP finds it and the rest start from there.
     pub fn create_qp(
         &self,
         parts: &QpParts,
         qp_type: u32,
         mut cap: sys::ibv_qp_cap,
-    ) -> Result<Arc<Qp>> {
+    ) -> Result<(Arc<Qp>, u32)> {
         let first = cap.max_inline_data.min(self.inline_limit.load(Relaxed));
         cap.max_inline_data = first;
         loop {
@@ -150,11 +142,11 @@ impl Domain {
                         cap.max_recv_wr
                     ));
                 }
-                Ok(qp) => {
+                Ok(created) => {
                     if cap.max_inline_data < first {
                         self.inline_limit.store(cap.max_inline_data, Relaxed);
                     }
-                    return Ok(qp);
+                    return Ok(created);
                 }
             }
         }

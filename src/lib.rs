@@ -19,6 +19,7 @@ mod monitor;
 mod mr;
 mod names;
 mod os;
+mod patience;
 mod queue;
 mod settings;
 mod socket;

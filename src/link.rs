@@ -43,13 +43,22 @@ struct Inner {
     state: State,
     attached: Option<Attached>,
     id: Option<Id>,
-    /// The address to bind to, if the identifier is made later.
-    source: Option<SockAddr>,
     peer: Option<SockAddr>,
-    type_of_service: Option<u8>,
-    /// Connection data on its way: ours until the request is sent, then the peer's.
-    data: Vec<u8>,
+    /// `None` once the connection is up.
+    opening: Option<Box<Opening>>,
     domain: Arc<Domain>,
+}
+
+/// What only setting a connection up needs.
+#[derive(Default)]
+pub struct Opening {
+    /// The address to bind to, if the identifier is made later.
+    pub source: Option<SockAddr>,
+    /// Where `fi_connect` goes if it is given no address.
+    pub destination: Option<SockAddr>,
+    pub type_of_service: Option<u8>,
+    /// Connection data on its way: ours until the request is sent, then the peer's.
+    pub data: Vec<u8>,
 }
 
 /// What `fi_enable` adds.
@@ -62,19 +71,13 @@ struct Attached {
 }
 
 impl Link {
-    pub fn new(
-        domain: &Arc<Domain>,
-        source: Option<SockAddr>,
-        type_of_service: Option<u8>,
-    ) -> Arc<Self> {
+    pub fn new(domain: &Arc<Domain>, opening: Opening) -> Arc<Self> {
         let inner = Inner {
             state: State::Idle,
             attached: None,
             id: None,
-            source,
             peer: None,
-            type_of_service,
-            data: Vec::new(),
+            opening: Some(Box::new(opening)),
             domain: Arc::clone(domain),
         };
         Arc::new(Self {
@@ -90,6 +93,7 @@ impl Link {
         self.fid.store(fid, Ordering::Release);
     }
 
+    #[inline(always)]
     pub fn fid(&self) -> usize {
         self.fid.load(Ordering::Acquire)
     }
@@ -156,7 +160,7 @@ impl Link {
             inner.require_state(State::Idle, "take a new address")?;
             let eq = inner.eq().ok().cloned();
             socket::rebind(&mut inner.id, eq.as_ref(), &address)?;
-            inner.source = Some(address);
+            inner.opening()?.source = Some(address);
             Ok(())
         })
     }
@@ -165,7 +169,7 @@ impl Link {
     pub fn local_address(&self) -> Result<SockAddr> {
         self.with(|inner| {
             let format =
-                inner.source.map_or(inner.domain.info.addr_format, |source| source.format());
+                inner.source().map_or(inner.domain.info.addr_format, |source| source.format());
             inner.bound_id(format)?.local_address()
         })
     }
@@ -174,15 +178,18 @@ impl Link {
         self.with(|inner| inner.peer.ok_or(Error::NOTCONN))
     }
 
-    /// Starts to connect. From here on, a failure is an EQ error.
-    pub fn connect(self: &Arc<Self>, peer: SockAddr, data: &[u8]) -> Result<()> {
+    /// Starts to connect, by default to the destination in the endpoint's `fi_info`. From here on, a failure is an EQ error.
+    pub fn connect(self: &Arc<Self>, peer: Option<SockAddr>, data: &[u8]) -> Result<()> {
         self.with(|inner| {
             inner.require_state(State::Idle, "connect")?;
-            let tos = inner.type_of_service;
+            let Opening { destination, type_of_service: tos, .. } = *inner.opening()?;
+            let refusal =
+                || refuse!(FI_LOG_EP_CTRL, Error::INVAL, "there is no address to connect to");
+            let peer = peer.or(destination).ok_or_else(refusal)?;
             let id = inner.bound_id(peer.format())?;
             tos.map_or(Ok(()), |tos| id.set_type_of_service(tos))?;
             self.subscribe(inner)?;
-            inner.data = wire::frame(data);
+            inner.opening()?.data = wire::frame(data);
             inner.state = State::ResolvingAddress;
             self.set_peer(inner, peer);
             if let Err(error) = inner.id()?.resolve_address(peer) {
@@ -250,7 +257,7 @@ impl Link {
 
     /// After a failed send, a UD QP stops sending until it is told to go on.
     pub fn resume_sending(&self) {
-        if self.with(|inner| inner.attached()?.qp.set_state(sys::IBV_QPS_RTS)).is_err() {
+        if self.with(|inner| inner.attached()?.qp.resume_sending()).is_err() {
             self.fail();
         }
     }
@@ -286,7 +293,6 @@ impl Link {
     }
 
     fn perform(&self, inner: &mut Inner, action: Action, failure: &mut Failure) -> Result<()> {
-        let mut data = || std::mem::take(&mut inner.data);
         let body = match action {
             Action::ResolveRoute => return inner.resolve_route(),
             Action::SendRequest => return inner.send_request(),
@@ -298,7 +304,8 @@ impl Link {
             }
             Action::ReportConnected => {
                 self.phase.store(OPEN, Ordering::Release);
-                Body::Connection { kind: sys::FI_CONNECTED, data: data() }
+                let data = inner.opening.take().unwrap_or_default().data;
+                Body::Connection { kind: sys::FI_CONNECTED, data }
             }
             Action::ReportShutdown => Body::Connection { kind: sys::FI_SHUTDOWN, data: Vec::new() },
             Action::ReportError => {
@@ -325,8 +332,8 @@ impl Handler for Link {
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Input::RouteResolved,
             // iWARP has no response step: the peer's data comes with the last event.
             kind @ (sys::RDMA_CM_EVENT_CONNECT_RESPONSE | sys::RDMA_CM_EVENT_ESTABLISHED) => {
-                if inner.state == State::Connecting {
-                    inner.data = data;
+                if let (State::Connecting, Some(opening)) = (inner.state, &mut inner.opening) {
+                    opening.data = data;
                 }
                 let last = kind == sys::RDMA_CM_EVENT_ESTABLISHED;
                 if last { Input::Established } else { Input::Response }
@@ -371,6 +378,14 @@ impl Inner {
         self.id.as_ref().ok_or(Error::OPBADSTATE)
     }
 
+    fn opening(&mut self) -> Result<&mut Opening> {
+        self.opening.as_deref_mut().ok_or(Error::OPBADSTATE)
+    }
+
+    fn source(&self) -> Option<SockAddr> {
+        self.opening.as_ref()?.source
+    }
+
     fn attached(&self) -> Result<&Attached> {
         self.attached.as_ref().ok_or(Error::OPBADSTATE)
     }
@@ -395,7 +410,7 @@ impl Inner {
     /// source of that format, one of the port's own keeps the route on this domain's device.
     fn bound_id(&mut self, format: u32) -> Result<&Id> {
         if self.id.is_none() {
-            let given = self.source.filter(|source| source.format() == format);
+            let given = self.source().filter(|source| source.format() == format);
             let of_port =
                 self.domain.port.connection_addresses().find(|address| address.format() == format);
             let source = given.or(of_port).unwrap_or_else(|| SockAddr::wildcard(format));
@@ -422,7 +437,7 @@ impl Inner {
     }
 
     fn send_request(&mut self) -> Result<()> {
-        let mut data = std::mem::take(&mut self.data);
+        let mut data = std::mem::take(&mut self.opening()?.data);
         let local = self.id()?.local_address()?;
         if let (SockAddr::Ib(_), Some(peer)) = (local, self.peer) {
             data = wire::ib_request(local.port(), local.host().0, peer.host().0, &data);
@@ -446,6 +461,10 @@ impl Inner {
 
     /// Flushes the QP and tells the peer. Nothing more can be done about a call that fails here.
     fn hang_up(&self) {
+        // An iWARP send completes once TCP has taken it, and the error state would reset the stream.
+        if self.domain.pd.context().is_iwarp() && self.id().and_then(Id::disconnect).is_ok() {
+            return;
+        }
         let _ = self.attached().and_then(|attached| attached.qp.set_state(sys::IBV_QPS_ERR));
         // Before the handshake is over, a rejection is the way to end it.
         let _ = self.id().and_then(|id| id.disconnect().or_else(|_| id.reject(&wire::frame(&[]))));

@@ -22,10 +22,10 @@ pub fn bound_in(eq: Option<&Arc<Eq>>, address: &SockAddr, port_space: u32) -> Re
     Ok(id)
 }
 
-/// Replaces `id` with one that is bound to `address`. After a failure there is none.
+/// Replaces `id` with one that is bound to `address`. After a failure it stays, if it can.
 pub fn rebind(id: &mut Option<Id>, eq: Option<&Arc<Eq>>, address: &SockAddr) -> Result<()> {
-    // The old one may hold the very port that is asked for.
-    *id = None;
+    let holds_port = |old: &Id| old.local_address().is_ok_and(|old| old.port() == address.port());
+    id.take_if(|old| holds_port(old));
     *id = Some(bound(eq, address)?);
     Ok(())
 }

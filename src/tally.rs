@@ -49,13 +49,31 @@ pub const COUNTED: u64 = sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WR
 
 /// The counters of one work queue, each with the kind of operation that it counts.
 #[derive(Default)]
-pub struct Tallies(pub Vec<(u64, Arc<Tally>)>);
+pub struct Tallies(Option<Box<Entry>>);
+
+/// A list, since it is nearly always empty and never longer than three.
+struct Entry {
+    kinds: u64,
+    tally: Arc<Tally>,
+    rest: Tallies,
+}
 
 impl Tallies {
+    pub fn add(&mut self, kinds: u64, tally: &Arc<Tally>) {
+        let rest = std::mem::take(self);
+        self.0 = Some(Box::new(Entry { kinds, tally: Arc::clone(tally), rest }));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// Counts a completion that has `flags`.
     pub fn count(&self, threading: impl Threading, flags: u32, outcome: Outcome) {
-        for (_, tally) in self.0.iter().filter(|(kind, _)| kind & u64::from(flags) != 0) {
-            tally.add(threading, outcome, 1);
+        let Some(entry) = &self.0 else { return };
+        if entry.kinds & u64::from(flags) != 0 {
+            entry.tally.add(threading, outcome, 1);
         }
+        entry.rest.count(threading, flags, outcome);
     }
 }

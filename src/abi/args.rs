@@ -148,7 +148,8 @@ pub unsafe fn error_data(
     let sized = api_version >= version(1, 5);
     // SAFETY: the caller's promise; a non-zero size is the program's word for its buffer.
     unsafe {
-        if sized && *size > 0 && !(*pointer).is_null() {
+        // An entry that is used again still points at what was lent to it.
+        if sized && *size > 0 && !(*pointer).is_null() && *pointer != data.as_mut_ptr().cast() {
             *size = data.len().min(*size);
             (*pointer).cast::<u8>().copy_from(data.as_ptr(), *size);
             return;

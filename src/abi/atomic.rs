@@ -68,11 +68,7 @@ impl Elements {
     unsafe fn value(self) -> Result<u64> {
         // SAFETY: see the top of the file.
         let head = unsafe { self.buffer() }?.head::<SIZE>();
-        let bytes = head
-            .as_ref()
-            .and_then(|head| head.bytes())
-            .ok_or_else(|| super::args::null("an operand"))?;
-        Ok(u64::from_ne_bytes(*bytes))
+        Ok(u64::from_ne_bytes(*head.ok_or_else(|| super::args::null("an operand"))?.bytes()))
     }
 }
 
@@ -92,8 +88,8 @@ struct Common {
 }
 
 impl Common {
-    fn new(call: Call, operand: Elements, target: (u64, u64), what: (u32, u32)) -> Result<Self> {
-        Ok(Self { call, operand, target, what, data: None })
+    fn new(call: Call, operand: Elements, target: (u64, u64), what: (u32, u32)) -> Self {
+        Self { call, operand, target, what, data: None }
     }
 
     unsafe fn of_message(msg: *const sys::fi_msg_atomic, flags: u64) -> Result<Self> {
@@ -194,26 +190,26 @@ use Elements::{Direct, Vector};
 entry_points! {
     write(buf: In, n: usize, desc: Mut, _to: fi_addr_t, addr: u64, key: u64, datatype: u32, op: u32,
           context: Mut)
-        => Common::new(Call::Plain(context), Direct(buf, n, desc), (addr, key), (datatype, op)),
+        => Ok(Common::new(Call::Plain(context), Direct(buf, n, desc), (addr, key), (datatype, op))),
            None, None;
     writev(iov: *const fi_ioc, desc: Descriptors, n: usize, _to: fi_addr_t, addr: u64, key: u64,
            datatype: u32, op: u32, context: Mut)
-        => Common::new(Call::Plain(context), Vector(iov, desc, n), (addr, key), (datatype, op)),
+        => Ok(Common::new(Call::Plain(context), Vector(iov, desc, n), (addr, key), (datatype, op))),
            None, None;
     writemsg(msg: *const sys::fi_msg_atomic, flags: u64)
         => Common::of_message(msg, flags), None, None;
     inject(buf: In, n: usize, _to: fi_addr_t, addr: u64, key: u64, datatype: u32, op: u32)
-        => Common::new(Call::Inject, Direct(buf, n, ptr::null_mut()), (addr, key), (datatype, op)),
+        => Ok(Common::new(Call::Inject, Direct(buf, n, ptr::null_mut()), (addr, key), (datatype, op))),
            None, None;
 
     readwrite(buf: In, n: usize, desc: Mut, result: Mut, result_desc: Mut, _to: fi_addr_t,
               addr: u64, key: u64, datatype: u32, op: u32, context: Mut)
-        => Common::new(Call::Plain(context), Direct(buf, n, desc), (addr, key), (datatype, op)),
+        => Ok(Common::new(Call::Plain(context), Direct(buf, n, desc), (addr, key), (datatype, op))),
            None, Some(Direct(result, n, result_desc));
     readwritev(iov: *const fi_ioc, desc: Descriptors, n: usize, result: *mut fi_ioc,
                result_desc: Descriptors, results: usize, _to: fi_addr_t, addr: u64, key: u64,
                datatype: u32, op: u32, context: Mut)
-        => Common::new(Call::Plain(context), Vector(iov, desc, n), (addr, key), (datatype, op)),
+        => Ok(Common::new(Call::Plain(context), Vector(iov, desc, n), (addr, key), (datatype, op))),
            None, Some(Vector(result, result_desc, results));
     readwritemsg(msg: *const sys::fi_msg_atomic, result: *mut fi_ioc, result_desc: Descriptors,
                  results: usize, flags: u64)
@@ -222,13 +218,13 @@ entry_points! {
     compwrite(buf: In, n: usize, desc: Mut, compare: In, compare_desc: Mut, result: Mut,
               result_desc: Mut, _to: fi_addr_t, addr: u64, key: u64, datatype: u32, op: u32,
               context: Mut)
-        => Common::new(Call::Plain(context), Direct(buf, n, desc), (addr, key), (datatype, op)),
+        => Ok(Common::new(Call::Plain(context), Direct(buf, n, desc), (addr, key), (datatype, op))),
            Some(Direct(compare, n, compare_desc)), Some(Direct(result, n, result_desc));
     compwritev(iov: *const fi_ioc, desc: Descriptors, n: usize, compare: *const fi_ioc,
                compare_desc: Descriptors, compares: usize, result: *mut fi_ioc,
                result_desc: Descriptors, results: usize, _to: fi_addr_t, addr: u64, key: u64,
                datatype: u32, op: u32, context: Mut)
-        => Common::new(Call::Plain(context), Vector(iov, desc, n), (addr, key), (datatype, op)),
+        => Ok(Common::new(Call::Plain(context), Vector(iov, desc, n), (addr, key), (datatype, op))),
            Some(Vector(compare, compare_desc, compares)), Some(Vector(result, result_desc, results));
     compwritemsg(msg: *const sys::fi_msg_atomic, compare: *const fi_ioc, compare_desc: Descriptors,
                  compares: usize, result: *mut fi_ioc, result_desc: Descriptors, results: usize,

@@ -8,7 +8,7 @@ use super::ep::endpoint;
 use super::handle::{self, Object, Table, object, status};
 use super::info::read_address;
 use super::unsupported::{NO_CM, base_ops};
-use crate::addr::{Address, SockAddr, UdAddr};
+use crate::addr::{Address, UdAddr};
 use crate::cm::wire::MAX_DATA;
 use crate::ep::multicast::Multicast;
 use crate::error::{Error, Result};
@@ -40,10 +40,6 @@ unsafe impl Object for Multicast {
 }
 
 static MULTICAST_OPS: Table<sys::fi_ops> = Table(base_ops::<Multicast>());
-
-pub fn socket_address(address: Address) -> Result<SockAddr> {
-    if let Address::Sock(address) = address { Ok(address) } else { Err(Error::INVAL) }
-}
 
 /// fi_cm(3) has connection data that is too long cut short, with no error.
 ///
@@ -96,7 +92,7 @@ unsafe extern "C" fn connect(
     // SAFETY: the arguments are as fi_cm(3) describes them.
     status(|| unsafe {
         let peer =
-            (!peer.is_null()).then(|| read_address(Kind::Msg, peer).and_then(socket_address));
+            (!peer.is_null()).then(|| read_address(Kind::Msg, peer)?.socket().ok_or(Error::INVAL));
         endpoint(fid).connect(peer.transpose()?, connection_data(data, len)?)
     })
 }

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use super::args::{Out, input};
+use super::domain::require_no_flags;
 use super::handle::{self, Table, guard, object, shared_objects, status};
 use super::unsupported::base_ops;
 use crate::cntr::Counter;
@@ -50,7 +51,13 @@ pub unsafe extern "C" fn open(
 unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
     // SAFETY: the counter is open, and `argument` is what `command` takes.
     status(|| unsafe {
-        super::wait::control(&object::<Arc<Counter>>(fid.cast()).tally.wait, command, argument)
+        let wait = &object::<Arc<Counter>>(fid.cast()).tally.wait;
+        // No flag is defined for a counter.
+        match command as u32 {
+            sys::FI_GETOPSFLAG => Out::new(argument.cast(), "flags").map(|out| out.set(0_u64)),
+            sys::FI_SETOPSFLAG => require_no_flags(*input(argument.cast(), "flags")?),
+            _ => super::wait::control(wait, command, argument),
+        }
     })
 }
 

@@ -11,6 +11,7 @@ use super::extension::{FI_RUSTVERBS_CQ_OPS_1, fi_rustverbs_ops_cq};
 use super::handle::{self, Table, count, counted, object, shared_objects, status};
 use super::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};
 use super::unsupported::base_ops;
+use crate::cq::read::Attempt;
 use crate::cq::{Cq, entry};
 use crate::domain::Domain;
 use crate::error::{Error, Result};
@@ -113,12 +114,19 @@ unsafe fn read_into<const LOCKS: bool, F: Format, N: Names>(
 ) -> isize {
     // SAFETY: the caller's promise; the tables were chosen by the domain's threading level.
     unsafe {
-        let out = Buffers::<F, N>::new(entries.cast(), total, names);
+        let cq = &**object::<Arc<Cq>>(fid);
+        let Some(mut out) = Buffers::<F, N>::new(entries.cast(), total, names) else {
+            return read_generally::<LOCKS, F, N>(cq, entries, total, names);
+        };
         // The first tier cannot panic, so it goes without the guard.
-        match out.and_then(|out| object::<Arc<Cq>>(fid).try_read(Fixed::<LOCKS>::assume(), out)) {
-            Some(0) => -(Error::AGAIN.number() as isize),
-            Some(read) => read as isize,
-            None => read_generally::<LOCKS, F, N>(fid, entries, total, names),
+        match cq.try_read(Fixed::<LOCKS>::assume(), &mut out) {
+            Attempt::Read(count) => count as isize,
+            Attempt::Empty => -(Error::AGAIN.number() as isize),
+            Attempt::Declined => read_generally::<LOCKS, F, N>(cq, entries, total, names),
+            Attempt::Unfinished(count) => {
+                let (entries, names) = out.position();
+                read_generally::<LOCKS, F, N>(cq, entries.cast(), count, names)
+            }
         }
     }
 }
@@ -128,7 +136,7 @@ unsafe fn read_into<const LOCKS: bool, F: Format, N: Names>(
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
-    fid: *mut sys::fid_cq,
+    cq: &Cq,
     entries: *mut c_void,
     total: usize,
     names: *mut N::Name,
@@ -142,12 +150,12 @@ unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
         };
         let out = Buffers::<F, N>::new(entries, total, names)
             .ok_or_else(|| null("a buffer for the entries"))?;
-        object::<Arc<Cq>>(fid).read(Fixed::<LOCKS>::assume(), out)
+        cq.read(Fixed::<LOCKS>::assume(), out)
     })
 }
 
 /// # Safety
-/// `fid` is open. If it has a threshold, `condition` is NULL or points at one.
+/// `fid` is open.
 unsafe fn wait_and_read(
     fid: *mut sys::fid_cq,
     total: usize,
@@ -156,11 +164,10 @@ unsafe fn wait_and_read(
     read: &dyn Fn() -> Result<usize>,
 ) -> Result<usize> {
     // SAFETY: the caller's promise.
-    let (cq, threshold) = unsafe {
-        let cq = object::<Arc<Cq>>(fid);
-        (cq, cq.has_threshold.then(|| condition.cast::<usize>().as_ref()).flatten())
-    };
-    cq.read_blocking(threshold.map_or(1, |&threshold| threshold.min(total)), timeout, read)
+    let cq = unsafe { object::<Arc<Cq>>(fid) };
+    // fi_cq(3): the pointer is itself the threshold.
+    let threshold = if cq.has_threshold { condition.addr().min(total).max(1) } else { 1 };
+    cq.read_blocking(threshold, timeout, read)
 }
 
 unsafe extern "C" fn read<const LOCKS: bool, F: Format>(

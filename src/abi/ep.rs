@@ -56,7 +56,16 @@ impl OpFlags {
     }
 
     pub fn set(&self, flags: u64) -> Result<()> {
-        require_flags(flags).map(|()| self.0.store(flags & !Self::NEVER, Relaxed))
+        require_flags(flags)?;
+        if flags & sys::FI_DELIVERY_COMPLETE != 0 {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::BADFLAGS,
+                "FI_DELIVERY_COMPLETE is not supported: use FI_TRANSMIT_COMPLETE"
+            ));
+        }
+        self.0.store(flags & !Self::NEVER, Relaxed);
+        Ok(())
     }
 
     /// `FI_GETOPSFLAG` or `FI_SETOPSFLAG`, on the flags that `choose` picks by direction.

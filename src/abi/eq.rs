@@ -164,10 +164,10 @@ unsafe extern "C" fn readerr(
             });
             (*out).err = failure.error.number();
             (*out).prov_errno = failure.cause.0;
-            let mut lent = eq.lent.lock();
-            lent.clone_from(&failure.data);
+            let lent = &mut eq.lent.lock()[..failure.data.len()];
+            lent.copy_from_slice(&failure.data);
             let size = out.wrapping_byte_add(offset_of!(sys::fi_eq_err_entry, err_data_size));
-            error_data(&mut lent, eq.api_version, &raw mut (*out).err_data, size.cast());
+            error_data(lent, eq.api_version, &raw mut (*out).err_data, size.cast());
         })?;
         Ok(size_of::<sys::fi_eq_err_entry>())
     })

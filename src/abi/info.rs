@@ -137,7 +137,8 @@ unsafe fn convert(info: &sys::fi_info) -> Checked<Info> {
         let fabric = info.fabric_attr.as_ref().copied().unwrap_or_default();
         let kind = Kind::from_ep_type(ep.type_)?;
         let address = |field: &str, addr: *mut c_void, len: usize| {
-            let bytes = (!addr.is_null()).then(|| slice::from_raw_parts(addr.cast(), len.min(128)));
+            let bytes = (!addr.is_null() && len > 0)
+                .then(|| slice::from_raw_parts(addr.cast(), len.min(128)));
             let decoded = bytes.map(|bytes| decode(bytes, info.addr_format, kind));
             decoded.transpose().map_err(|_| {
                 format!("{field}: {len} bytes are no address of addr_format {}", info.addr_format)
@@ -162,7 +163,6 @@ unsafe fn convert(info: &sys::fi_info) -> Checked<Info> {
             fabric: FabricAttr {
                 fabric: fabric.fabric.expose_provenance(),
                 name: read_text(fabric.name),
-                prov_name: read_text(fabric.prov_name),
                 ..fabric_from_c(&fabric)
             },
             nic: None,

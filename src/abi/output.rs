@@ -79,7 +79,6 @@ impl Names for Endpoints {
 }
 
 pub struct Buffers<F, N: Names> {
-    /// Where the next entry and its name go.
     entry: *mut F,
     name: *mut N::Name,
     written: usize,
@@ -94,6 +93,12 @@ impl<F, N: Names> Buffers<F, N> {
     #[inline(always)]
     pub unsafe fn new(entry: *mut F, total: usize, name: *mut N::Name) -> Option<Self> {
         (!entry.is_null() && !name.is_null()).then_some(Self { entry, name, written: 0, total })
+    }
+
+    /// Where the next entry and its name go.
+    #[inline(always)]
+    pub fn position(&self) -> (*mut F, *mut N::Name) {
+        (self.entry, self.name)
     }
 }
 
@@ -111,12 +116,17 @@ impl<F: Format, N: Names> Output for Buffers<F, N> {
     }
 
     #[inline(always)]
-    fn push(&mut self, completion: Completion, name: u64) {
+    fn stage(&mut self, completion: Completion) {
         debug_assert!(self.room() > 0);
         // SAFETY: a read polls no more completions than there is room for, and each makes at most
         // one entry; the backlog checks the room before each.
+        unsafe { self.entry.write(F::new(completion)) }
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, name: u64) {
+        // SAFETY: there was room for the staged entry, and so there is for its name.
         unsafe {
-            self.entry.write(F::new(completion));
             self.name.write(N::convert(name));
             (self.entry, self.name) = (self.entry.add(1), self.name.add(1));
         }

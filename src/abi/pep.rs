@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use super::args::{Out, copy_all_out, input, sized_address};
-use super::cm::{connection_data, socket_address};
+use super::cm::connection_data;
 use super::domain::require_no_flags;
 use super::ep::{get_size_option, no_option};
 use super::handle::{self, Object, Table, downcast, object, status};
@@ -85,7 +85,8 @@ unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) 
             refuse!(FI_LOG_EP_CTRL, Error::INVAL, "a passive endpoint binds only to one of our EQs")
         };
         let eq = downcast::<Arc<Eq>>(other, &eq::FID_OPS).ok_or_else(refusal)?;
-        require_no_flags(flags)?;
+        // As on an active endpoint, the directions are ignored.
+        require_no_flags(flags & !(sys::FI_TRANSMIT | sys::FI_RECV))?;
         listener(fid).bind_eq(eq)
     })
 }
@@ -114,7 +115,8 @@ unsafe extern "C" fn getopt(
 unsafe extern "C" fn setname(fid: sys::fid_t, address: *mut c_void, len: usize) -> c_int {
     // SAFETY: `fid` is open, and `address` holds `len` bytes.
     status(|| unsafe {
-        listener(fid).set_name(socket_address(sized_address(Kind::Msg, address, len)?)?)
+        listener(fid)
+            .set_name(sized_address(Kind::Msg, address, len)?.socket().ok_or(Error::INVAL)?)
     })
 }
 

@@ -238,7 +238,11 @@ pub unsafe fn transmit<L: Local>(
         let (operation, local) = describe()?;
         // SAFETY: as above.
         let transmit = unsafe { operation.transmit(fid) };
-        endpoint.send(transmit, operation.destination, &local.all(endpoint.limits.tx_iov_limit)?)
+        endpoint.send(
+            transmit,
+            operation.destination,
+            &local.all(endpoint.limits.tx_iov_limit.into())?,
+        )
     };
     // fi_msg(3): a call that fails sends off whatever `FI_MORE` has held.
     count(|| send().inspect_err(|_| endpoint.release_chain()).map(|()| 0))

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::handle::{self, Table, status};
 use super::info;
-use super::unsupported::enosys;
+use super::unsupported::{enosys, tostr};
 use crate::ep::Endpoint;
 use crate::ep::passive::{Listener, Request};
 use crate::error::{Error, Result};
@@ -40,7 +40,7 @@ static FID_OPS: Table<sys::fi_ops> = Table(sys::fi_ops {
     bind: enosys(),
     control: enosys(),
     ops_open: enosys(),
-    tostr: enosys(),
+    tostr: Some(tostr),
     ops_set: enosys(),
 });
 

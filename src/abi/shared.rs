@@ -10,7 +10,6 @@ use super::unsupported::{NO_EP, bare_endpoint, base_ops};
 use super::{info, msg};
 use crate::domain::Domain;
 use crate::ep::shared::{SharedReceive, SharedTransmit};
-use crate::ep::transfer::require_flags;
 use crate::error::Error;
 use crate::lock::Threading;
 use crate::sys;
@@ -54,7 +53,6 @@ pub unsafe extern "C" fn open_receive(
         // SAFETY: the arguments are as fi_endpoint(3) describes them.
         let (domain, attr, out) =
             unsafe { (object::<Arc<Domain>>(domain), info::read_rx(attr), Out::new(ep, "rx_ep")?) };
-        require_flags(attr.op_flags)?;
         let shared = Arc::new(SharedReceive::open(domain, &attr)?);
         let fid = sys::fid_ep {
             ops: RECEIVE_OPS.as_ptr(),

@@ -1,7 +1,8 @@
 //! Entry points that answer `-FI_ENOSYS`. libfabric calls most slots blindly, so none is NULL.
 
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int};
 
+use super::args::copy_text;
 use super::handle::{Object, Table, close};
 use crate::sys;
 
@@ -33,6 +34,19 @@ pub const fn enosys<F: Slot>() -> Option<F> {
     Some(F::UNSUPPORTED)
 }
 
+/// `fi_tostr` prints whatever this leaves in the buffer, and so has no way to hear `-FI_ENOSYS`.
+///
+/// # Safety
+/// `buffer` is NULL or holds `len` bytes.
+pub unsafe extern "C" fn tostr(fid: *const sys::fid, buffer: *mut c_char, len: usize) -> c_int {
+    if buffer.is_null() {
+        return -libc::EINVAL;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { copy_text(&format!("{fid:p}\n"), buffer, len) };
+    0
+}
+
 /// The base table of a handle that can only be closed; others override its slots.
 pub const fn base_ops<T: Object>() -> sys::fi_ops {
     sys::fi_ops {
@@ -41,7 +55,7 @@ pub const fn base_ops<T: Object>() -> sys::fi_ops {
         bind: enosys(),
         control: enosys(),
         ops_open: enosys(),
-        tostr: enosys(),
+        tostr: Some(tostr),
         ops_set: enosys(),
     }
 }

@@ -32,6 +32,11 @@ impl Gid {
         Ipv6Addr::from(self.0).to_canonical()
     }
 
+    /// The same bytes in memory, as one integer.
+    pub fn bits(self) -> u128 {
+        u128::from_ne_bytes(self.0)
+    }
+
     pub fn subnet_prefix(self) -> u64 {
         u64::from_be_bytes(field(&self.0, 0))
     }
@@ -99,6 +104,10 @@ pub enum Address {
 }
 
 impl Address {
+    pub fn socket(self) -> Option<SockAddr> {
+        if let Self::Sock(addr) = self { Some(addr) } else { None }
+    }
+
     pub fn to_bytes(self) -> Bytes {
         match self {
             Self::Sock(addr) => addr.to_bytes(),
@@ -116,8 +125,11 @@ impl Address {
 }
 
 /// The `N` bytes at `offset`, which the caller knows to be there.
+#[inline(always)]
 fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
-    std::array::from_fn(|index| bytes[offset + index])
+    let mut field = [0; N];
+    field.copy_from_slice(&bytes[offset..offset + N]);
+    field
 }
 
 fn join(fields: &[&[u8]]) -> Bytes {

@@ -3,24 +3,39 @@
 /// The size of the space for the global route header.
 pub const GRH_LEN: usize = 40;
 
-/// The source GID in a received header.
+/// The source GID in a received header, with its bytes in memory as they are on the wire.
 ///
 /// InfiniBand, RoCE v1 and RoCE v2 over IPv6 fill the space with a GRH. RoCE v2 over IPv4 puts an
 /// IPv4 header in the last 20 bytes and leaves the first 20 undefined, so they can look like a GRH.
+pub fn source_gid(header: &[u8; GRH_LEN], ethernet: bool) -> u128 {
+    let by_checksum = || if is_ipv4_udp(header) { ipv4_source(header) } else { grh_source(header) };
+    plain_source_gid(header, ethernet).unwrap_or_else(by_checksum)
+}
+
+/// As [`source_gid`], unless the header looks like both kinds.
 #[inline(always)]
-pub fn source_gid(header: &[u8; GRH_LEN], ethernet: bool) -> [u8; 16] {
-    let mut gid = [0; 16];
-    if ethernet && (header[0] >> 4 != 6 || (header[20] == 0x45 && is_ipv4_udp(header))) {
-        gid[10..12].fill(0xff);
-        gid[12..].copy_from_slice(&header[32..36]);
+pub fn plain_source_gid(header: &[u8; GRH_LEN], ethernet: bool) -> Option<u128> {
+    if ethernet && header[0] >> 4 != 6 {
+        Some(ipv4_source(header))
     } else {
-        gid.copy_from_slice(&header[8..24]);
+        (!ethernet || header[20] != 0x45).then_some(grh_source(header))
     }
-    gid
+}
+
+#[inline(always)]
+fn grh_source(header: &[u8; GRH_LEN]) -> u128 {
+    u128::from_ne_bytes(super::field(header, 8))
+}
+
+/// The IPv4 address, mapped into a GID.
+#[inline(always)]
+fn ipv4_source(header: &[u8; GRH_LEN]) -> u128 {
+    let source = u32::from_ne_bytes(super::field(header, 32));
+    let place = if cfg!(target_endian = "little") { 96 } else { 0 };
+    (0xffff_u128 << 32).to_be() | u128::from(source) << place
 }
 
 /// Whether the last 20 bytes are the IPv4 header of a UDP packet, checksum and all.
-#[cold]
 fn is_ipv4_udp(header: &[u8; GRH_LEN]) -> bool {
     const UDP: u8 = 17;
     let words = header[20..].chunks_exact(2).map(|word| u16::from_be_bytes([word[0], word[1]]));
@@ -55,7 +70,7 @@ mod tests {
                 junk[0] = 0x60;
             }
             let expected = Ipv4Addr::from(source).to_ipv6_mapped().octets();
-            prop_assert_eq!(source_gid(&ipv4_header(junk, source), true), expected);
+            prop_assert_eq!(source_gid(&ipv4_header(junk, source), true).to_ne_bytes(), expected);
         }
 
         #[test]
@@ -64,7 +79,7 @@ mod tests {
             if like_ipv4 {
                 header[20] = 0x45;
             }
-            prop_assert_eq!(&source_gid(&header, ethernet)[..], &header[8..24]);
+            prop_assert_eq!(&source_gid(&header, ethernet).to_ne_bytes()[..], &header[8..24]);
         }
     }
 }

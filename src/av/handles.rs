@@ -1,69 +1,99 @@
 //! Address handles, one for each remote port however many endpoints it has.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use crate::addr::{Gid, UdAddr};
 use crate::domain::Domain;
 use crate::error::{Error, Result};
 use crate::log::refuse;
 use crate::sys;
-use crate::verbs::qp::{AddressHandle, Route};
+use crate::verbs::address_handle::{AddressHandles, Route};
 
-type Destination = (Gid, u16, u8);
-
-fn destination(address: &UdAddr) -> Destination {
-    (address.gid, address.lid, address.sl)
-}
-
-#[derive(Default)]
-pub struct Handles {
-    open: FxHashMap<Destination, Shared>,
-    /// Handles that lost their last user, oldest first. An inject has no completion to wait for
-    /// before `fi_av_remove`, and some devices look at the handle only when they send. So a handle
-    /// is destroyed only after many more have come here.
-    idle: VecDeque<Destination>,
+/// The part of an address that a handle stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub gid: Gid,
+    pub lid: u16,
+    pub sl: u8,
 }
 
 struct Shared {
-    handle: AddressHandle,
+    destination: Destination,
     users: u32,
-    /// How often it stands in `idle`.
-    idle: u32,
+}
+
+pub struct Handles {
+    all: AddressHandles<Shared>,
+    /// The keys of those that have users, by destination.
+    in_use: HashTable<u32>,
+    /// Those that lost their last user, oldest first. An inject has no completion to wait for
+    /// before `fi_av_remove`, and some devices look at the handle only when they send. So a handle
+    /// is destroyed only after many more have come here. None is used again: on RoCE it holds the
+    /// MAC address that the peer had when it was made.
+    retired: VecDeque<u32>,
 }
 
 impl Handles {
-    const MOST_IDLE: usize = 256;
+    const MOST_RETIRED: usize = 256;
 
-    /// The route to `address`. It is valid until well after [`Self::release`].
-    pub fn acquire(&mut self, domain: &Domain, address: &UdAddr) -> Result<Route> {
-        let shared = match self.open.entry(destination(address)) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(Shared { handle: create(domain, address)?, users: 0, idle: 0 })
-            }
-        };
-        shared.users += 1;
-        Ok(shared.handle.route(address.qpn))
+    pub fn new(domain: &Domain) -> Self {
+        Self {
+            all: AddressHandles::new(&domain.pd),
+            in_use: HashTable::new(),
+            retired: VecDeque::new(),
+        }
     }
 
-    pub fn release(&mut self, address: &UdAddr) {
-        let Some(shared) = self.open.get_mut(&destination(address)) else { return };
-        shared.users -= 1;
-        if shared.users == 0 {
-            shared.idle += 1;
-            self.idle.push_back(destination(address));
-        }
-        if self.idle.len() > Self::MOST_IDLE
-            && let Some(oldest) = self.idle.pop_front()
-            && let Entry::Occupied(mut entry) = self.open.entry(oldest)
-        {
-            entry.get_mut().idle -= 1;
-            if (entry.get().users, entry.get().idle) == (0, 0) {
-                entry.remove();
+    /// The key of a handle for `address`, and the route, which is valid until well after
+    /// [`Self::release`].
+    pub fn acquire(&mut self, domain: &Domain, address: &UdAddr) -> Result<(u32, Route)> {
+        let Self { all, in_use, .. } = self;
+        let UdAddr { gid, lid, sl, qpn, .. } = *address;
+        let destination = Destination { gid, lid, sl };
+        let hash = FxBuildHasher.hash_one(destination);
+        let key = match in_use.find(hash, |&key| all[key].destination == destination) {
+            Some(&key) => key,
+            None => {
+                let key = all
+                    .create(path(domain, address)?, Shared { destination, users: 0 })
+                    .map_err(|error| {
+                        refuse!(
+                            FI_LOG_AV,
+                            error,
+                            "no path to GID {gid}, LID {lid}: {error}; is the peer reachable?"
+                        )
+                    })?;
+                in_use
+                    .insert_unique(hash, key, |&key| FxBuildHasher.hash_one(all[key].destination));
+                key
             }
+        };
+        all[key].users += 1;
+        Ok((key, all.route(key, qpn)))
+    }
+
+    pub fn destination(&self, key: u32) -> Destination {
+        self.all[key].destination
+    }
+
+    pub fn release(&mut self, key: u32) {
+        self.all[key].users -= 1;
+        if self.all[key].users > 0 {
+            return;
+        }
+        let hash = FxBuildHasher.hash_one(self.destination(key));
+        if let Ok(entry) = self.in_use.find_entry(hash, |&other| other == key) {
+            entry.remove();
+        }
+        self.retired.push_back(key);
+        if self.retired.len() > Self::MOST_RETIRED
+            && let Some(oldest) = self.retired.pop_front()
+        {
+            self.all.destroy(oldest);
         }
     }
 }
@@ -72,7 +102,7 @@ fn family(gid: Gid) -> &'static str {
     if gid.ip().is_ipv4() { "IPv4" } else { "IPv6" }
 }
 
-fn create(domain: &Domain, address: &UdAddr) -> Result<AddressHandle> {
+fn path(domain: &Domain, address: &UdAddr) -> Result<sys::ibv_ah_attr> {
     let port = &domain.port;
     // As stock does, send a GRH whenever the peer has a GID.
     let global = address.gid.0[8..] != [0; 8];
@@ -107,20 +137,12 @@ fn create(domain: &Domain, address: &UdAddr) -> Result<AddressHandle> {
         hop_limit: 64,
         traffic_class: domain.info.type_of_service().unwrap_or(0),
     };
-    let attr = sys::ibv_ah_attr {
+    Ok(sys::ibv_ah_attr {
         grh,
         dlid: address.lid,
         sl: address.sl,
         is_global: global.into(),
         port_num: port.number,
         ..Default::default()
-    };
-    AddressHandle::new(&domain.pd, attr).map_err(|error| {
-        let (gid, lid) = (address.gid, address.lid);
-        refuse!(
-            FI_LOG_AV,
-            error,
-            "no path to GID {gid}, LID {lid}: {error}; is the peer reachable?"
-        )
     })
 }

@@ -1,13 +1,15 @@
 //! The way back from a source address to its AV entry: a hash table that is read without a lock.
 //!
-//! It uses linear probing, at most half full. One writer at a time brackets each change with an odd
-//! version, and a reader that sees the version move tries again.
+//! It uses linear probing, at most half full. One writer at a time counts each change as it
+//! starts and as it ends, and a reader that any change overlapped tries again.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use super::growing::Growing;
 use crate::lock::Threading;
+
+const NONE: u64 = crate::sys::FI_ADDR_NOTAVAIL;
 
 /// What identifies a source: a host, and a QP number or port on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,25 +20,22 @@ pub struct Key {
 
 impl Key {
     #[inline(always)]
-    pub fn of_gid(gid: [u8; 16], number: u32) -> Self {
-        let gid = u128::from_ne_bytes(gid);
+    pub fn of_gid(gid: u128, number: u32) -> Self {
         Self { host: [gid as u64, (gid >> 64) as u64], number }
     }
 
-    /// QP numbers have 24 bits, so the top one keeps these keys apart from those of GIDs.
+    /// No port has a GID with so many zeros, so these keys stay apart from the others.
     #[inline(always)]
     pub fn of_lid(lid: u16, qpn: u32) -> Self {
-        Self { host: [0, lid.into()], number: qpn | 1 << 31 }
+        Self { host: [0, u64::from(lid) << 32], number: qpn }
     }
 
     #[inline(always)]
     fn hash(self) -> usize {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let fold = |word: u64| {
-            let product = u128::from(word) * u128::from(ODD);
-            product as u64 ^ (product >> 64) as u64
-        };
-        fold(fold(self.host[0] ^ self.host[1]) ^ u64::from(self.number)) as usize
+        let word = self.host[0] ^ self.host[1] ^ u64::from(self.number);
+        let product = u128::from(word) * u128::from(ODD);
+        (product as u64 ^ (product >> 64) as u64) as usize
     }
 }
 
@@ -49,11 +48,17 @@ struct Cell {
 }
 
 impl Cell {
-    #[inline(always)]
     fn load(&self) -> Option<(Key, u32)> {
         let entry = self.entry.load(Relaxed).checked_sub(1)?;
         let host = [self.host[0].load(Relaxed), self.host[1].load(Relaxed)];
         Some((Key { host, number: self.number.load(Relaxed) }, entry))
+    }
+
+    #[inline(always)]
+    fn has(&self, key: Key) -> bool {
+        self.number.load(Relaxed) == key.number
+            && self.host[1].load(Relaxed) == key.host[1]
+            && self.host[0].load(Relaxed) == key.host[0]
     }
 
     fn store(&self, (key, entry): (Key, u32)) {
@@ -64,69 +69,112 @@ impl Cell {
     }
 }
 
-/// The cell where `found` first holds, or else the empty one that ends `key`'s run.
+/// The position and `entry` of the cell where `found` first holds, or else of the empty one that
+/// ends `key`'s run. `None` if there are no cells.
 #[inline(always)]
-fn probe(cells: &[Cell], key: Key, found: impl Fn(Key, u32) -> bool) -> (usize, Option<u32>) {
+fn probe(cells: &[Cell], key: Key, found: impl Fn(&Cell) -> bool) -> Option<(usize, u32)> {
     let mut position = key.hash();
     loop {
         position &= cells.len().wrapping_sub(1);
-        match cells.get(position).and_then(Cell::load) {
-            Some((key, entry)) if !found(key, entry) => position += 1,
-            end => return (position, end.map(|(_, entry)| entry)),
+        let cell = cells.get(position)?;
+        let entry = cell.entry.load(Relaxed);
+        if entry == 0 || found(cell) {
+            return Some((position, entry));
         }
+        position += 1;
     }
 }
 
 fn place(cells: &[Cell], item: (Key, u32)) {
-    cells[probe(cells, item.0, |_, _| false).0].store(item);
+    probe(cells, item.0, |_| false).inspect(|&(position, _)| cells[position].store(item));
 }
 
 pub struct Index {
     cells: Growing<Cell>,
-    version: AtomicU32,
+    started: AtomicU64,
+    ended: AtomicU64,
 }
 
 impl Index {
+    /// So that a few senders rarely collide.
+    const FEWEST_CELLS: usize = 256;
+
     pub fn new() -> Self {
-        Self { cells: Growing::new(), version: AtomicU32::new(0) }
+        Self { cells: Growing::new(), started: AtomicU64::new(0), ended: AtomicU64::new(0) }
     }
 
-    /// The entry under `key`; of several, any one.
+    /// Moves with every change.
     #[inline(always)]
-    pub fn find(&self, threading: impl Threading, key: Key) -> Option<u32> {
-        let find = || probe(self.cells.get(), key, |other, _| other == key).1;
-        if !threading.locks() {
-            return find();
+    pub fn version(&self) -> u64 {
+        self.ended.load(Acquire)
+    }
+
+    /// The entry under `key`; of several, any one. If there is none, [`NONE`].
+    #[inline(always)]
+    pub fn find(&self, threading: impl Threading, key: Key) -> u64 {
+        let before = self.start_reading(threading);
+        let cells = self.cells.get();
+        // Most keys are in their first cell.
+        if let Some(cell) = cells.get(key.hash() & cells.len().wrapping_sub(1))
+            && cell.has(key)
+            && let entry @ 1.. = cell.entry.load(Relaxed)
+            && self.is_unchanged(before)
+        {
+            return u64::from(entry) - 1;
         }
+        self.search(threading, key.host[0], key.host[1], key.number)
+    }
+
+    /// Takes the key in parts, which travel in registers.
+    #[cold]
+    #[inline(never)]
+    fn search(&self, threading: impl Threading, low: u64, high: u64, number: u32) -> u64 {
+        let key = Key { host: [low, high], number };
         loop {
-            let version = self.version.load(Acquire) & !1;
-            let entry = find();
-            fence(Acquire);
-            if self.version.load(Relaxed) == version {
-                return entry;
+            let before = self.start_reading(threading);
+            let end = probe(self.cells.get(), key, |cell| cell.has(key));
+            if self.is_unchanged(before) {
+                return end.and_then(|(_, entry)| entry.checked_sub(1)).map_or(NONE, u64::from);
             }
             std::hint::spin_loop();
         }
     }
 
+    /// The version that a read must still find at its end, if another thread can change it.
+    #[inline(always)]
+    fn start_reading(&self, threading: impl Threading) -> Option<u64> {
+        if threading.locks() { Some(self.version()) } else { None }
+    }
+
+    #[inline(always)]
+    fn is_unchanged(&self, before: Option<u64>) -> bool {
+        let Some(before) = before else { return true };
+        fence(Acquire);
+        before == self.started.load(Relaxed)
+    }
+
     fn change(&self, change: impl FnOnce(&[Cell])) {
-        self.version.fetch_add(1, Relaxed);
+        self.started.fetch_add(1, Relaxed);
         fence(Release);
         change(self.cells.get());
-        self.version.fetch_add(1, Release);
+        self.ended.fetch_add(1, Release);
     }
 
     /// Adds a key. `total` is at least how many the table then holds.
     pub fn insert(&self, key: Key, entry: u32, total: usize) {
-        self.cells.reserve((2 * total + 1).next_power_of_two(), |old, new| {
-            old.iter().filter_map(Cell::load).for_each(|item| place(new, item));
-        });
+        self.cells.reserve(
+            (2 * total + 1).next_power_of_two().max(Self::FEWEST_CELLS),
+            |old, new| {
+                old.iter().filter_map(Cell::load).for_each(|item| place(new, item));
+            },
+        );
         self.change(|cells| place(cells, (key, entry)));
     }
 
     pub fn remove(&self, key: Key, entry: u32) {
         self.change(|cells| {
-            let (mut hole, Some(_)) = probe(cells, key, |k, e| (k, e) == (key, entry)) else {
+            let Some((mut hole, 1..)) = probe(cells, key, |cell| cell.load() == Some((key, entry)))
+            else {
                 return;
             };
             // Pull later items of the run back over the hole, unless that puts them before their home.
@@ -165,7 +213,7 @@ mod tests {
     }
 
     fn key(host: u32, qpn: u32) -> Key {
-        Key::of_gid(Ipv4Addr::from(0x0a00_0000 + host).to_ipv6_mapped().octets(), qpn)
+        Key::of_gid(Ipv4Addr::from(0x0a00_0000 + host).to_ipv6_mapped().to_bits().to_be(), qpn)
     }
 
     #[test]
@@ -176,7 +224,8 @@ mod tests {
             keys().zip(0..).for_each(|(key, entry)| index.insert(key, entry, entry as usize + 1));
             let cells = index.cells.get();
             let distance = |key: Key| {
-                probe(cells, key, |other, _| other == key).0.wrapping_sub(key.hash()) % cells.len()
+                probe(cells, key, |cell| cell.has(key)).unwrap().0.wrapping_sub(key.hash())
+                    % cells.len()
             };
             assert!(keys().map(distance).sum::<usize>() < 50_000, "{qps} QPs a host");
         }
@@ -194,7 +243,7 @@ mod tests {
                 }
             });
             while !writer.is_finished() {
-                assert_eq!(index.find(Concurrent, key(0, 0)), Some(7));
+                assert_eq!(index.find(Concurrent, key(0, 0)), 7);
             }
         });
     }
@@ -213,7 +262,7 @@ mod tests {
                     index.insert(key(host, qpn), entry, model.len());
                 }
                 for (host, qpn) in (0..36).map(|n| (n / 6, n % 6)) {
-                    let expected = model.get(&(host, qpn)).copied();
+                    let expected = model.get(&(host, qpn)).map_or(NONE, |&entry| entry.into());
                     prop_assert_eq!(index.find(Concurrent, key(host, qpn)), expected);
                 }
             }

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::entry::{Completion, Failure, Naming, Output, Sender, UNKNOWN_SOURCE};
-use super::table::{Origin, Owner, Queue, Sources, Table};
+use super::sources::Sources;
+use super::table::{Origin, Owner, Queue, Table};
 use crate::domain::Domain;
 use crate::error::Error;
 use crate::lock::Level;
@@ -27,8 +28,6 @@ pub struct Pending {
 
 pub struct Backlog {
     entries: VecDeque<Pending>,
-    /// How many of them have a failure.
-    failures: usize,
     /// `None` for an endpoint's private CQ, which nobody reads: its entries are dropped.
     wait: Option<Arc<Wait>>,
     domain: Arc<Domain>,
@@ -36,15 +35,19 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn new(domain: &Arc<Domain>, wait: Option<Arc<Wait>>) -> Self {
-        Self { entries: VecDeque::new(), failures: 0, wait, domain: Arc::clone(domain) }
+        Self { entries: VecDeque::new(), wait, domain: Arc::clone(domain) }
     }
 
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
-    pub fn has_failure(&self) -> bool {
-        self.failures > 0
+    pub fn has_failure(&self, table: &Table) -> bool {
+        self.entries.iter().any(|entry| {
+            let owner = entry.origin.and_then(|origin| table.owner(origin));
+            entry.failure.is_some()
+                || owner.is_some_and(|owner| self.is_stranger(owner, entry.sender))
+        })
     }
 
     fn threading(&self) -> Level {
@@ -57,7 +60,6 @@ impl Backlog {
         let outcome = if failed { Outcome::Error } else { Outcome::Success };
         if let Some(wait) = self.wait.as_ref().filter(|_| failed || wanted) {
             self.entries.push_back(entry);
-            self.failures += usize::from(failed);
             wait.ring();
         }
         owner.tallies.count(self.threading(), entry.completion.flags, outcome);
@@ -140,7 +142,7 @@ impl Backlog {
         if let Some(landing) = &queue.landing {
             // A prefixed receive with no buffer at all still takes an empty datagram.
             let hidden =
-                if slot.len == 0 { crate::addr::sender::GRH_LEN as u32 } else { landing.hidden() };
+                if slot.len == 0 { crate::addr::sender::GRH_LEN as u32 } else { queue.hidden };
             let len = wc.byte_len.saturating_sub(hidden);
             entry.completion.len = len.min(slot.len);
             landing.deliver(key, entry.completion.len);
@@ -148,8 +150,8 @@ impl Backlog {
                 let truncated = Failure::new(Error::TRUNC, sys::IBV_WC_LOC_LEN_ERR);
                 entry.failure = Some(Failure { overflow: len - slot.len, ..truncated });
             }
-            if let Sources::Senders { ethernet, .. } = owner.sources {
-                entry.sender = Some(Sender::new(wc, slot.header.bytes(), ethernet));
+            if let Sources::Senders(senders) = &owner.sources {
+                entry.sender = Some(Sender::new(wc, slot.header.bytes(), senders.ethernet));
             }
         }
         // Remote CQ data has no other way to reach the program, and a stranger is an error.
@@ -171,7 +173,7 @@ impl Backlog {
             Queue::Send(sends) => {
                 // An unsignalled request may well have succeeded, and nothing is owed for that.
                 while let Some(slot) = sends.ring.pop() {
-                    if slot.is_signalled() && (slot.is_wanted() || !owner.tallies.0.is_empty()) {
+                    if slot.is_signalled() && (slot.is_wanted() || !owner.tallies.is_empty()) {
                         self.finish_send(owner, origin, &slot, failure);
                     }
                 }
@@ -191,8 +193,7 @@ impl Backlog {
 
     /// Whether `FI_SOURCE_ERR` makes an error of a datagram from `sender`.
     fn is_stranger(&self, owner: &Owner, sender: Option<Sender>) -> bool {
-        matches!(owner.sources, Sources::Senders { strict: true, .. })
-            && owner.source(self.threading(), sender) == sys::FI_ADDR_NOTAVAIL
+        owner.sources.is_strict() && owner.source(self.threading(), sender) == sys::FI_ADDR_NOTAVAIL
     }
 
     /// The oldest entry and its owner. Once it has been seen to be an error, it stays one.
@@ -204,15 +205,12 @@ impl Backlog {
         {
             entry.failure = Some(Failure::new(Error::ADDRNOTAVAIL, UNKNOWN_SOURCE));
             self.entries[0] = entry;
-            self.failures += 1;
         }
         Some((entry, owner))
     }
 
     pub fn pop(&mut self) {
-        if self.entries.pop_front().is_some_and(|entry| entry.failure.is_some()) {
-            self.failures -= 1;
-        }
+        self.entries.pop_front();
     }
 
     /// Moves entries to the program's buffer until it is full or an error entry is next. Says
@@ -224,7 +222,7 @@ impl Backlog {
             }
             let name = match O::NAMING {
                 Naming::Nothing => 0,
-                Naming::Endpoint => owner.map_or(0, |owner| owner.fid as u64),
+                Naming::Endpoint => owner.map_or(0, |owner| owner.link.fid() as u64),
                 Naming::Source => owner.map_or(sys::FI_ADDR_NOTAVAIL, |owner| {
                     owner.source(self.threading(), entry.sender)
                 }),

@@ -3,6 +3,7 @@
 //! Every work queue reserves its whole depth, since even unsignalled requests complete when they
 //! are flushed. When the newest device CQ has too little left it grows, or another joins it.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -16,7 +17,7 @@ use crate::verbs::cq::{CompletionChannel, DeviceCq};
 pub struct Claim {
     pub entries: u32,
     /// Names a shared receive queue, whose room is reserved once however many QPs it feeds.
-    pub shared: Option<usize>,
+    pub shared: Option<NonZeroU32>,
 }
 
 struct Device {
@@ -24,7 +25,7 @@ struct Device {
     capacity: u32,
     reserved: u32,
     /// How many QPs each shared receive queue feeds here.
-    shared: FxHashMap<usize, u32>,
+    shared: FxHashMap<NonZeroU32, u32>,
 }
 
 impl Device {
@@ -58,18 +59,19 @@ impl Devices {
     }
 
     /// Reserves room, and says on which device CQ.
-    pub fn reserve(&mut self, channel: &Arc<CompletionChannel>, claim: Claim) -> Result<usize> {
+    pub fn reserve(&mut self, channel: &Arc<CompletionChannel>, claim: Claim) -> Result<u16> {
         let fits = |device: &Device| device.with(claim) <= device.capacity;
         let index = match self.list.iter().position(fits) {
             Some(index) => index,
             None => self.make_room(channel, claim)?,
         };
+        let number = u16::try_from(index).map_err(|_| Error::NOSPC)?;
         let device = &mut self.list[index];
         device.reserved = device.with(claim);
         if let Some(queue) = claim.shared {
             *device.shared.entry(queue).or_default() += 1;
         }
-        Ok(index)
+        Ok(number)
     }
 
     fn make_room(&mut self, channel: &Arc<CompletionChannel>, claim: Claim) -> Result<usize> {
@@ -104,8 +106,8 @@ impl Devices {
         Ok(self.list.len() - 1)
     }
 
-    pub fn release(&mut self, index: usize, claim: Claim) {
-        let device = &mut self.list[index];
+    pub fn release(&mut self, number: u16, claim: Claim) {
+        let device = &mut self.list[usize::from(number)];
         if let Some(queue) = claim.shared {
             let users = device.shared.remove(&queue).unwrap_or(0);
             if users > 1 {

@@ -65,29 +65,34 @@ pub trait Output {
     /// How many more entries fit.
     fn room(&self) -> usize;
     fn written(&self) -> usize;
-    /// Adds an entry, for which there is room, and its name as `NAMING` has it.
-    fn push(&mut self, completion: Completion, name: u64);
+    /// Writes the next entry, for which there is room. It counts only once it is committed.
+    fn stage(&mut self, completion: Completion);
+    /// Adds the staged entry, and its name as `NAMING` has it.
+    fn commit(&mut self, name: u64);
+
+    #[inline(always)]
+    fn push(&mut self, completion: Completion, name: u64) {
+        self.stage(completion);
+        self.commit(name);
+    }
 }
 
 /// Who sent a datagram.
 #[derive(Clone, Copy)]
 pub struct Sender {
     /// `None` on InfiniBand without a GRH.
-    gid: Option<[u8; 16]>,
+    gid: Option<u128>,
     qpn: u32,
     lid: u16,
     sl: u8,
 }
 
 impl Sender {
-    #[inline(always)]
-    pub fn new(wc: &Wc, header: Option<&[u8; GRH_LEN]>, ethernet: bool) -> Self {
-        let header = header.filter(|_| wc.wc_flags & sys::IBV_WC_GRH != 0);
-        let gid = header.map(|header| source_gid(header, ethernet));
+    pub fn new(wc: &Wc, header: &[u8; GRH_LEN], ethernet: bool) -> Self {
+        let gid = (wc.wc_flags & sys::IBV_WC_GRH != 0).then(|| source_gid(header, ethernet));
         Self { gid, qpn: wc.src_qp, lid: wc.slid, sl: wc.sl }
     }
 
-    #[inline(always)]
     pub fn key(&self) -> Key {
         self.gid.map_or(Key::of_lid(self.lid, self.qpn), |gid| Key::of_gid(gid, self.qpn))
     }
@@ -95,7 +100,7 @@ impl Sender {
     /// The address that a reply through `port` goes to.
     pub fn address(&self, port: &Port) -> UdAddr {
         let (lid, sl) = if port.ethernet { (0, 0) } else { (self.lid, self.sl) };
-        let gid = Gid(self.gid.unwrap_or_default());
+        let gid = Gid(self.gid.unwrap_or_default().to_ne_bytes());
         UdAddr { gid, qpn: self.qpn, lid, pkey: port.pkey, sl, ..UdAddr::default() }
     }
 }

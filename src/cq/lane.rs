@@ -1,11 +1,12 @@
 //! An endpoint's hold on one of its work queues, which its CQ keeps.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use super::Cq;
 pub use super::devices::Claim;
 use super::state::State;
-use super::table::{Owner, Place, Queue};
+use super::table::{Owner, Place, Queue, SharedQueue, Table};
 use crate::error::{Error, Result};
 use crate::lock::Threading;
 use crate::queue::WorkId;
@@ -23,12 +24,12 @@ pub struct Lane {
     cq: Arc<Cq>,
     shortcut: Shortcut<Place>,
     place: u32,
+    /// The QP's number, if it is on a shared receive queue.
+    shared_qp: Option<NonZeroU32>,
     /// Successes need more than an entry.
     fussy: bool,
-    device: usize,
+    device: u16,
     claim: Claim,
-    /// The QP's number, if it is on a shared receive queue.
-    shared_qp: Option<u32>,
 }
 
 impl Lane {
@@ -44,11 +45,11 @@ impl Lane {
         let channel = cq.channel(state)?;
         let device = state.devices.reserve(&channel, claim)?;
         state.refresh();
-        let fussy = bounces || owner.selective || !owner.tallies.0.is_empty();
+        let fussy = bounces || owner.selective || !owner.tallies.is_empty();
         let (place, shortcut) = state.table.add(owner);
         let lane =
             Self { cq: Arc::clone(cq), shortcut, place, fussy, device, claim, shared_qp: None };
-        Ok((lane, Arc::clone(state.devices.get(device))))
+        Ok((lane, Arc::clone(state.devices.get(device.into()))))
     }
 
     /// The place, as the queue's `wr_id`s must give it.
@@ -56,26 +57,33 @@ impl Lane {
         if self.fussy { self.place | WorkId::FUSSY } else { self.place }
     }
 
-    /// `state` is this lane's CQ's.
+    /// `table` is this lane's CQ's.
     #[inline(always)]
-    fn queue<'a>(&self, state: &'a mut State) -> &'a mut Queue {
+    fn queue_in<'a>(&self, table: &'a mut Table) -> &'a mut Queue {
         // SAFETY: the lane keeps its CQ alive, whose table owns the place and never frees it.
-        &mut unsafe { self.shortcut.follow(state) }.queue
+        &mut unsafe { self.shortcut.follow(table) }.queue
     }
 
     #[inline(always)]
+    fn queue<'a>(&self, state: &'a mut State) -> &'a mut Queue {
+        self.queue_in(&mut state.table)
+    }
+
     fn sender<'a>(&self, state: &'a mut State) -> Option<&'a mut SendQueue> {
         if let Queue::Send(queue) = self.queue(state) { Some(queue) } else { None }
     }
 
-    pub fn install(&mut self, queue: Queue, qp_number: u32) {
+    pub fn install(&self, queue: Queue) {
+        *self.queue(&mut self.cq.enter()) = queue;
+    }
+
+    /// Installs a shared queue, whose completions name only their QP.
+    pub fn share(&mut self, queue: &Arc<SharedQueue>, qp_number: u32) {
         let state = &mut *self.cq.enter();
-        if matches!(queue, Queue::Shared(_)) {
-            // This replaces any closing QP of the same number that has not left the table yet.
-            state.table.by_qp.insert(qp_number, self.marked_place());
-            self.shared_qp = Some(qp_number);
-        }
-        *self.queue(state) = queue;
+        // This replaces any closing QP of the same number that has not left the table yet.
+        state.table.by_qp.insert(qp_number, self.marked_place());
+        self.shared_qp = NonZeroU32::new(qp_number);
+        *self.queue(state) = Queue::Shared(Arc::clone(queue));
     }
 
     /// See [`SendQueue::try_post`].
@@ -86,7 +94,9 @@ impl Lane {
         transmit: Transmit,
         buffer: Buffer,
     ) -> Option<Status> {
-        self.sender(&mut *self.cq.state.try_enter(threading)?)?.try_post(transmit, buffer)
+        let State { table, request, .. } = &mut *self.cq.state.try_enter(threading)?;
+        let Queue::Send(queue) = self.queue_in(table) else { return None };
+        queue.try_post(request, transmit, buffer)
     }
 
     /// Posts any send, and says whether a chain is held afterwards.
@@ -162,15 +172,23 @@ impl Lane {
         }
     }
 
+    /// Whether only a marker can tell what became of the last sends.
+    pub fn needs_marker(&self) -> bool {
+        self.sender(&mut self.cq.enter()).is_some_and(|queue| queue.ends_unsignalled())
+    }
+
     /// Takes in completions, and says whether all that the device owes this queue have come. If the
     /// last sends were unsignalled, `marker` is posted behind them to find out what became of them.
-    pub fn is_drained(&self, marker: impl FnOnce() -> Option<Verb>) -> bool {
+    pub fn is_drained(&self, marker: Option<Verb>) -> bool {
         self.cq.progress();
-        match self.queue(&mut self.cq.enter()) {
+        let state = &mut *self.cq.enter();
+        // Another thread may have begun a chain since, and the marker must not overtake it.
+        state.ring_doorbell(self.place);
+        match self.queue(state) {
             Queue::Send(queue) if queue.ends_unsignalled() => {
                 // Without a marker nothing more will be heard of them. A full queue gets room.
                 !matches!(
-                    marker().map(|verb| queue.post_marker(verb)),
+                    marker.map(|verb| queue.post_marker(verb)),
                     Some(Ok(()) | Err(Error::AGAIN))
                 )
             }
@@ -206,6 +224,7 @@ impl Drop for Lane {
         let clean = state.collect(usize::MAX).is_ok();
         if let Some(number) = self
             .shared_qp
+            .map(NonZeroU32::get)
             .filter(|number| state.table.by_qp.get(number) == Some(&self.marked_place()))
         {
             state.table.by_qp.remove(&number);

@@ -5,10 +5,12 @@
 
 mod backlog;
 mod devices;
+mod direct;
 pub mod entry;
 pub mod lane;
-mod read;
+pub mod read;
 pub mod set;
+pub mod sources;
 mod state;
 pub mod table;
 
@@ -125,9 +127,9 @@ impl Cq {
                 state.lent[..4].copy_from_slice(&code.to_ne_bytes());
                 &mut state.lent[..4]
             }
-            _ => &mut [],
+            _ => &mut state.lent[..0],
         };
-        let endpoint = owner.map_or(0, |owner| owner.fid);
+        let endpoint = owner.map_or(0, |owner| owner.link.fid());
         copy(ErrorEntry { completion: entry.completion, failure, data, endpoint });
         if !peek {
             state.backlog.pop();
@@ -195,8 +197,8 @@ impl Cq {
             or_if_empty(quick(), || {
                 self.arm(&self.wait)?;
                 let ready = {
-                    let backlog = &self.enter().backlog;
-                    backlog.len() >= threshold || backlog.has_failure()
+                    let State { backlog, table, .. } = &*self.enter();
+                    backlog.len() >= threshold || backlog.has_failure(table)
                 };
                 if ready { read() } else { Err(Error::AGAIN) }
             })

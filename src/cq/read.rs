@@ -1,6 +1,6 @@
 //! Reading a CQ, in three tiers. Each hands what it cannot do to the next, in order:
 //!
-//! 1. one poll, and entries for all but shared receives and named sources, with no other call;
+//! 1. one poll, and entries for all but shared receives and remote CQ data;
 //! 2. any number of polls, and entries for every plain success;
 //! 3. the backlog.
 
@@ -13,31 +13,55 @@ use crate::error::{Error, Result};
 use crate::lock::Threading;
 use crate::log::refuse;
 
+/// What came of the first tier.
+pub enum Attempt {
+    Read(usize),
+    Empty,
+    /// It did not poll, and the read is up to [`Cq::read`].
+    Declined,
+    /// It polled but wrote nothing, and [`Cq::read`] should go on for so many entries. That is never
+    /// more than were asked for, and spares the first tier from keeping that number.
+    Unfinished(usize),
+}
+
 impl Cq {
-    /// The first tier. It cannot panic. `Some(0)` means that the CQ is empty, and `None` that the
-    /// read is up to [`Self::read`].
+    /// The first tier. It cannot panic.
     #[inline(always)]
-    pub fn try_read(&self, threading: impl Threading, mut out: impl Output) -> Option<usize> {
-        if out.room().wrapping_sub(1) >= BATCH {
-            return None;
+    pub fn try_read(&self, threading: impl Threading, out: &mut impl Output) -> Attempt {
+        let asked = out.room();
+        if asked.wrapping_sub(1) >= BATCH {
+            return Attempt::Declined;
         }
-        let state = &mut *self.state.try_enter(threading)?;
-        let polled = state.direct.as_ref()?.poll(state.batch.get_mut(..out.room())?).ok()?;
-        if polled.is_empty() {
-            state.idle = state.idle.wrapping_add(1);
-            return (state.idle != 0).then_some(0);
-        }
-        let mut rest = polled;
-        while let [wc, later @ ..] = rest {
-            if state.table.deliver_simply(wc, &mut out).is_none() {
-                std::hint::cold_path();
-                let unsettled = polled.len() - rest.len()..polled.len();
-                state.leave(unsettled);
-                break;
+        let Some(mut state) = self.state.try_enter(threading) else { return Attempt::Declined };
+        let State { direct: Some(device), batch, table, idle, .. } = &mut *state else {
+            return Attempt::Declined;
+        };
+        let first = batch.as_ptr().addr();
+        match device.poll(&mut batch[..asked]) {
+            Ok([]) => {
+                *idle = idle.wrapping_add(1);
+                if *idle != 0 {
+                    return Attempt::Empty;
+                }
             }
-            rest = later;
+            Ok(mut rest) => {
+                while let [wc, later @ ..] = rest {
+                    if table.deliver_simply(threading, wc, out).is_none() {
+                        std::hint::cold_path();
+                        let start = (rest.as_ptr().addr() - first) / size_of_val(wc);
+                        let unsettled = start..start + rest.len();
+                        state.leave(unsettled);
+                        break;
+                    }
+                    rest = later;
+                }
+            }
+            Err(_) => {}
         }
-        Some(out.written()).filter(|&written| written > 0)
+        match out.written() {
+            0 => Attempt::Unfinished(state.unsettled.len().max(1)),
+            written => Attempt::Read(written),
+        }
     }
 
     /// Reads from the second tier on.

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::monitor::Monitor;
 use crate::sys;
 use crate::verbs::cq::{CompletionChannel, DeviceCq, Wc};
+use crate::verbs::send::Prebuilt;
 use crate::wait::Watch;
 
 /// The most completions that one poll takes.
@@ -25,6 +26,8 @@ pub struct State {
     /// Counts reads that found nothing. Each time it wraps, the device's health is checked.
     pub idle: u8,
     pub table: Table,
+    /// One for all its send queues, so that it stays in the cache.
+    pub request: Prebuilt,
     pub batch: [Wc; BATCH],
     /// The part of `batch` that a read polled but did not get through. It comes before anything
     /// that is polled later, and nothing joins the backlog while it waits.
@@ -50,6 +53,7 @@ impl State {
             parked: None,
             idle: 0,
             table: Table::default(),
+            request: Prebuilt::new(),
             batch: [Wc::default(); BATCH],
             unsettled: 0..0,
             backlog,
@@ -119,9 +123,12 @@ impl State {
     pub fn ring_doorbell(&mut self, place: u32) {
         self.settle();
         self.held.retain(|&other| other != place);
-        if let Some((Queue::Send(queue), owner, origin)) = self.table.get(place)
+        if let Some((Queue::Send(queue), ..)) = self.table.get(place)
             && let Err((error, refused)) = queue.ring_doorbell()
         {
+            // What has completed comes first. The next read reports a poll that fails.
+            let _ = self.collect(usize::MAX);
+            let Some((_, owner, origin)) = self.table.get(place) else { return };
             let failure = Some(Failure::new(error, sys::IBV_WC_LOC_QP_OP_ERR));
             for slot in refused {
                 self.backlog.finish_send(owner, origin, &slot, failure);

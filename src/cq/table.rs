@@ -1,16 +1,15 @@
-//! The work queues that complete on a CQ, and the direct path from their completions to the
-//! program's buffer.
+//! The work queues that complete on a CQ, and the way to each from its completions.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::entry::{Completion, Naming, Output, Sender};
-use crate::av::Av;
+use super::entry::Sender;
+use super::sources::Sources;
 use crate::link::Link;
 use crate::lock::{Lock, Threading};
 use crate::queue::WorkId;
-use crate::queue::recv::{Pool, RecvQueue, RecvSlot, Slots};
+use crate::queue::recv::{Pool, RecvQueue, RecvSlot};
 use crate::queue::ring::Ring;
 use crate::queue::send::SendQueue;
 use crate::stable::{Shortcut, Stable};
@@ -32,22 +31,8 @@ pub enum Queue {
     Shared(Arc<SharedQueue>),
 }
 
-/// How the sources of an endpoint's receives are named.
-pub enum Sources {
-    Unasked,
-    /// By the connection's peer.
-    Peer(Arc<Av>),
-    /// By each datagram's header. With `strict`, an unknown sender is an error entry.
-    Senders {
-        av: Arc<Av>,
-        ethernet: bool,
-        strict: bool,
-    },
-}
-
 /// The endpoint that a work queue belongs to, and what it wants of completions.
 pub struct Owner {
-    pub fid: usize,
     pub link: Arc<Link>,
     pub tallies: Tallies,
     pub sources: Sources,
@@ -58,14 +43,8 @@ pub struct Owner {
 
 impl Owner {
     /// The source of a receive that succeeded.
-    #[inline(always)]
     pub fn source(&self, threading: impl Threading, sender: Option<Sender>) -> sys::fi_addr_t {
-        let found = match &self.sources {
-            Sources::Unasked => None,
-            Sources::Peer(av) => self.link.peer_key.get().map(|&key| av.find(threading, key)),
-            Sources::Senders { av, .. } => sender.map(|sender| av.find(threading, sender.key())),
-        };
-        found.unwrap_or(sys::FI_ADDR_NOTAVAIL)
+        self.sources.find(threading, &self.link, sender)
     }
 }
 
@@ -138,113 +117,12 @@ impl Table {
         (place.serial == origin.serial).then_some(&place.owner)
     }
 
+    /// The place that a completion is from, if it succeeded and is for the direct path.
     #[inline(always)]
-    fn succeeded(&mut self, wc: &Wc, place: u32) -> Option<&mut Place> {
+    pub fn succeeded(&mut self, wc: &Wc, place: u32) -> Option<&mut Place> {
         if wc.status != sys::IBV_WC_SUCCESS {
             return None;
         }
         self.places.get_mut(place as usize).map(|place| &mut **place)
     }
-
-    /// [`Self::deliver`] for the commonest completions, in few enough registers to need no stack.
-    #[inline(always)]
-    pub fn deliver_simply<O: Output>(&mut self, wc: &Wc, out: &mut O) -> Option<()> {
-        let Place { queue, owner, .. } = self.succeeded(wc, WorkId(wc.wr_id).place())?;
-        if let Queue::Send(queue) = queue {
-            return deliver_send(queue, owner, wc, out);
-        }
-        if O::NAMING == Naming::Source || wc.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
-            return None;
-        }
-        let (queue, len) = match queue {
-            Queue::Recv(queue) => (queue, wc.byte_len),
-            Queue::Datagram(queue)
-                if !matches!(owner.sources, Sources::Senders { strict: true, .. }) =>
-            {
-                let len = wc.byte_len.wrapping_sub(queue.hidden);
-                (len <= queue.slots.oldest()?.1.len).then_some((queue, len))?
-            }
-            _ => return None,
-        };
-        let (key, slot) = queue.slots.oldest()?;
-        out.push(Completion { len, ..Completion::of_unused(slot) }, unsourced::<O>(owner));
-        queue.slots.retire(key);
-        Some(())
-    }
-
-    /// Retires a plain success and writes its entry. `None` means that nothing was done, and the
-    /// completion has to go through the backlog.
-    #[inline(always)]
-    pub fn deliver<O: Output>(
-        &mut self,
-        threading: impl Threading,
-        wc: &Wc,
-        out: &mut O,
-    ) -> Option<()> {
-        let Place { queue, owner, .. } = self.succeeded(wc, self.place_of(wc)?)?;
-        match queue {
-            Queue::Send(queue) => deliver_send(queue, owner, wc, out),
-            Queue::Recv(queue) | Queue::Datagram(queue) => {
-                deliver_receive(threading, queue, owner, wc, out)
-            }
-            Queue::Shared(queue) => {
-                deliver_receive(threading, &mut queue.enter(threading), owner, wc, out)
-            }
-            Queue::Vacant => None,
-        }
-    }
-}
-
-#[inline(always)]
-fn deliver_send<O: Output>(
-    queue: &mut SendQueue,
-    owner: &Owner,
-    wc: &Wc,
-    out: &mut O,
-) -> Option<()> {
-    let sequence = WorkId(wc.wr_id).key();
-    let slot = queue.ring.slot(sequence);
-    if slot.is_wanted() {
-        out.push(Completion::of_send(slot), unsourced::<O>(owner));
-    }
-    queue.ring.retire(sequence);
-    Some(())
-}
-
-/// The name of an entry that has no source.
-#[inline(always)]
-fn unsourced<O: Output>(owner: &Owner) -> u64 {
-    if O::NAMING == Naming::Endpoint { owner.fid as u64 } else { sys::FI_ADDR_NOTAVAIL }
-}
-
-#[inline(always)]
-fn deliver_receive<O: Output>(
-    threading: impl Threading,
-    queue: &mut RecvQueue<impl Slots>,
-    owner: &Owner,
-    wc: &Wc,
-    out: &mut O,
-) -> Option<()> {
-    let (key, slot) = queue.slots.find(WorkId(wc.wr_id))?;
-    let mut completion = Completion::of_receive(slot, wc);
-    let mut name = unsourced::<O>(owner);
-    if queue.landing.is_some() {
-        completion.len = completion.len.wrapping_sub(queue.hidden);
-        if completion.len > slot.len {
-            return None;
-        }
-        if let Sources::Senders { ref av, ethernet, strict } = owner.sources {
-            if O::NAMING == Naming::Source {
-                name = av.find(threading, Sender::new(wc, slot.header.bytes(), ethernet).key());
-            }
-            if strict && (O::NAMING != Naming::Source || name == sys::FI_ADDR_NOTAVAIL) {
-                return None;
-            }
-        }
-    } else if O::NAMING == Naming::Source {
-        name = owner.source(threading, None);
-    }
-    queue.slots.release(key);
-    out.push(completion, name);
-    Some(())
 }

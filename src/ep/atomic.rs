@@ -1,5 +1,5 @@
 //! Which atomic operations verbs can do: read, write, fetch-and-add and compare-and-swap, each on
-//! one 64-bit integer.
+//! one 64-bit value.
 
 use crate::domain::Domain;
 use crate::error::{Error, Result};
@@ -25,9 +25,10 @@ pub enum Operation {
 }
 
 pub fn classify(domain: &Domain, family: Family, datatype: u32, op: u32) -> Result<Operation> {
-    if domain.device().atomic_cap == sys::IBV_ATOMIC_NONE
-        || !matches!(datatype, sys::FI_INT64 | sys::FI_UINT64)
-    {
+    // Only a sum looks into the bits. As on stock, doubles are compared bit by bit.
+    let suits = matches!(datatype, sys::FI_INT64 | sys::FI_UINT64)
+        || datatype == sys::FI_DOUBLE && op != sys::FI_SUM;
+    if domain.device().atomic_cap == sys::IBV_ATOMIC_NONE || !suits {
         return Err(Error::OPNOTSUPP);
     }
     match (family, op) {

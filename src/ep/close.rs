@@ -3,22 +3,16 @@
 //! Some devices drop a destroyed QP's unpolled completions, and shared receive buffers with them.
 //! So the QP is drained, flushed and polled dry first. Each wait is bounded.
 
+use std::cell::LazyCell;
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
 use super::enable::Live;
 use crate::addr::UdAddr;
-use crate::domain::LastWqe;
 use crate::error::Result;
 use crate::log::log;
+use crate::patience::FLUSH;
 use crate::verbs::send::{Remote, Verb};
-
-/// How long sends get to reach the peer.
-const DRAIN: Duration = Duration::from_secs(2);
-/// How long the device gets to flush a QP in the error state.
-const FLUSH: Duration = Duration::from_millis(500);
-/// How long a device that may never raise `IBV_EVENT_QP_LAST_WQE_REACHED` gets to, once.
-const FIRST_LAST_WQE: Duration = Duration::from_millis(100);
 
 /// The highest unicast QP number, which no device gets as far as handing out.
 const NOBODY: u32 = UdAddr::MULTICAST_QPN - 1;
@@ -33,8 +27,13 @@ impl Endpoint {
 
     fn quiesce(&self) {
         let Some(live) = self.live.get() else { return self.link.shut_down() };
-        let drained = self.wait(DRAIN, || {
-            if !self.link.is_open() || live.tx.is_drained(|| marker(live)) {
+        let marker = LazyCell::new(|| marker(live));
+        let sent = || live.tx.is_drained(live.tx.needs_marker().then(|| *marker).flatten());
+        let patience = &self.domain.patience;
+
+        let limit = patience.for_sends();
+        let drained = self.wait(limit, || {
+            if !self.link.is_open() || sent() {
                 return true;
             }
             // A peer that has gone acknowledges nothing, and only the EQ learns that early.
@@ -42,34 +41,25 @@ impl Endpoint {
             false
         });
         if !drained {
+            patience.sends_timed_out();
             log!(
                 FI_LOG_WARN,
                 FI_LOG_EP_CTRL,
-                "cancelling sends that the peer did not take in {DRAIN:?}"
+                "cancelling sends that the peer did not take in {limit:?}"
             );
         }
+
         self.link.shut_down();
-        self.wait(FLUSH, || live.tx.is_drained(|| marker(live)) && live.rx.is_drained(|| None));
+        if !self.wait(FLUSH, || sent() && live.rx.is_drained(None)) {
+            // An iWARP QP was left to close in its own time. Nothing more can be done if this fails.
+            let _ = self.link.flush_again();
+        }
         if live.srx.is_some() {
-            self.await_last_wqe();
+            self.domain.monitor.read();
+            patience.last_wqe(|limit| self.wait(limit, || self.link.last_wqe_reached()));
         }
         live.tx.cancel();
         live.rx.cancel();
-    }
-
-    fn await_last_wqe(&self) {
-        let known = *self.domain.last_wqe.lock();
-        let limit = match known {
-            LastWqe::Untried => FIRST_LAST_WQE,
-            LastWqe::Raised => FLUSH,
-            LastWqe::NeverRaised => Duration::ZERO,
-        };
-        self.domain.monitor.read();
-        if self.wait(limit, || self.link.last_wqe_reached()) {
-            *self.domain.last_wqe.lock() = LastWqe::Raised;
-        } else if known == LastWqe::Untried {
-            *self.domain.last_wqe.lock() = LastWqe::NeverRaised;
-        }
     }
 
     /// Polls until `done`, or until the device has failed. False if the time ran out.
@@ -96,9 +86,7 @@ fn marker(live: &Live) -> Option<Verb> {
         return Some(Verb::Write(Remote { address: 0, key: 0 }));
     };
     let address = UdAddr { qpn: NOBODY, ..datagram.name };
-    let route = datagram.av.acquire(&address).ok()?;
-    datagram.av.release(&address);
-    Some(Verb::SendTo(route))
+    Some(Verb::SendTo(datagram.av.lease(&address).ok()?.route))
 }
 
 impl Drop for Endpoint {

@@ -4,7 +4,6 @@ use super::Endpoint;
 use crate::addr::{Address, SockAddr};
 use crate::error::{Error, Result};
 use crate::info::Kind;
-use crate::log::refuse;
 
 impl Endpoint {
     /// For a datagram endpoint the device picks the address, so only the service is taken.
@@ -27,10 +26,7 @@ impl Endpoint {
         }
     }
 
-    /// Without `peer`, this connects to the destination in the endpoint's `fi_info`.
     pub fn connect(&self, peer: Option<SockAddr>, data: &[u8]) -> Result<()> {
-        let refusal = || refuse!(FI_LOG_EP_CTRL, Error::INVAL, "there is no address to connect to");
-        let peer = peer.or_else(|| self.setup.lock().destination).ok_or_else(refusal)?;
         self.enable()?;
         self.link.connect(peer, data)
     }

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use slab::Slab;
+
+use super::multicast::Group;
 use super::shared::SharedReceive;
 use super::{Direction, Endpoint, Setup};
 use crate::addr::UdAddr;
@@ -9,7 +13,8 @@ use crate::av::Av;
 use crate::cq::Cq;
 use crate::cq::lane::{Claim, Lane};
 use crate::cq::set::Membership;
-use crate::cq::table::{Owner, Queue, Sources};
+use crate::cq::sources::{Senders, Sources};
+use crate::cq::table::{Owner, Queue};
 use crate::eq::Eq;
 use crate::error::{Error, Result};
 use crate::info::Kind;
@@ -34,32 +39,46 @@ pub struct Live {
     pub receives: bool,
     pub srx: Option<Arc<SharedReceive>>,
     pub eq: Option<Arc<Eq>>,
-    _memberships: Box<[Membership]>,
+    _receive_cq: Option<Membership>,
+    pub rare: Option<Box<Rare>>,
+}
+
+/// What few endpoints have.
+pub struct Rare {
+    _counted_cqs: Vec<Membership>,
+    /// Kept for its options, or so that what was bound cannot be closed.
+    pub(super) setup: Box<Setup>,
 }
 
 pub struct Datagram {
     pub av: Arc<Av>,
     pub name: UdAddr,
+    pub groups: Mutex<Slab<Arc<Group>>>,
     _published: Option<names::Claim>,
 }
 
-const TRANSMITS: u64 = sys::FI_SEND | sys::FI_READ | sys::FI_WRITE;
+pub const TRANSMITS: u64 = sys::FI_SEND | sys::FI_READ | sys::FI_WRITE;
 
 /// A shared receive context is there to keep many connections small, so the send rings of its
 /// endpoints start with this many slots and grow to what each turns out to need.
-const FIRST_SLOTS_WHEN_SHARING: u32 = 2;
+const FIRST_SLOTS_WHEN_SHARING: u32 = 1;
 
 impl Endpoint {
     pub fn enable(&self) -> Result<()> {
-        let setup = self.setup.lock();
-        if self.live.get().is_none() {
-            let live = self.build(&setup)?;
-            self.live.get_or_init(|| live);
-        }
+        let mut guard = self.setup.lock();
+        let Some(setup) = guard.as_deref() else { return Ok(()) };
+        let (mut live, _counted_cqs) = self.build(setup)?;
+        let unused =
+            setup.av.is_some() || setup.stx.is_some() || setup.srx.is_some() != live.srx.is_some();
+        let keep = unused || !setup.counters.is_empty() || !setup.lowered.is_empty();
+        live.rare =
+            guard.take().filter(|_| keep).map(|setup| Box::new(Rare { setup, _counted_cqs }));
+        self.live.get_or_init(|| live);
         Ok(())
     }
 
-    fn build(&self, setup: &Setup) -> Result<Live> {
+    /// Also gives the places of its CQs in the sets of its counters.
+    fn build(&self, setup: &Setup) -> Result<(Live, Vec<Membership>)> {
         let domain = &self.domain;
         let is_datagram = self.kind == Kind::Dgram;
         let eq = setup.eq.clone().or_else(|| domain.eq().map(|bound| bound.eq));
@@ -83,63 +102,65 @@ impl Endpoint {
         let tx_depth = if sends { setup.tx.size } else { 0 };
         let rx_depth = if receives && srx.is_none() { setup.rx.size } else { 0 };
         let own = |entries| Claim { entries, shared: None };
-        let mut memberships = Vec::from_iter(srx.map(|srx| srx.cqs.add(rx_cq)).transpose()?);
+        let _receive_cq = srx.map(|srx| srx.cqs.add(rx_cq)).transpose()?;
+        let mut memberships = Vec::new();
         let tx_owner = self.owner(setup, TRANSMITS, tx_cq, &mut memberships)?;
         let rx_owner = Owner {
             sources: self.sources(setup),
             selective: setup.rx.selective,
             ..self.owner(setup, sys::FI_RECV, rx_cq, &mut memberships)?
         };
-        let rx_sges = domain.receive_sges(self.kind, self.limits.rx_iov_limit, false);
+        let rx_sges = domain.receive_sges(self.kind, self.limits.rx_iov_limit.into(), false);
         let bounces = is_datagram && Landing::bounces_with(srx.map_or(rx_sges, |srx| srx.sges));
-        let signal_all = !tx_owner.tallies.0.is_empty();
-        let (mut tx, send_cq) = Lane::reserve(tx_cq, own(tx_depth), tx_owner, false)?;
+        let signal_all = !tx_owner.tallies.is_empty();
+        let (tx, send_cq) = Lane::reserve(tx_cq, own(tx_depth), tx_owner, false)?;
         let (mut rx, recv_cq) =
             Lane::reserve(rx_cq, srx.map_or(own(rx_depth), |srx| srx.claim()), rx_owner, bounces)?;
 
         let srq = srx.map(|srx| Arc::clone(&srx.srq));
         let parts = QpParts { pd: Arc::clone(&domain.pd), send_cq, recv_cq, srq };
-        let qp = self.start_qp(&parts, tx_depth, rx_depth, rx_sges)?;
+        let (qp, inline) = self.start_qp(&parts, tx_depth, rx_depth, rx_sges)?;
 
         let limits = SendLimits {
             depth: tx_depth,
             room: if srx.is_some() { FIRST_SLOTS_WHEN_SHARING } else { tx_depth },
-            iov_limit: self.limits.tx_iov_limit,
-            inject_size: self.limits.inject_size,
-            max_msg_size: self.limits.max_msg_size,
+            inline: inline as usize,
+            inject_size: self.limits.inject_size.into(),
+            max_msg_size: self.limits.max_msg_size as usize,
             selective: setup.tx.selective,
             signal_all,
         };
         let send_queue = SendQueue::new(&domain.pd, &qp, tx.marked_place(), limits)?;
         let recv_queue = match srx {
-            Some(srx) => Queue::Shared(Arc::clone(&srx.queue)),
+            // At once, since a datagram can take a shared receive as soon as the QP is ready.
+            Some(srx) => {
+                rx.share(&srx.queue, qp.number());
+                None
+            }
             None => {
-                let landing = || Landing::new(&domain.pd, rx_depth, rx_sges, self.limits.prefixed);
+                let landing = || Landing::new(&domain.pd, rx_depth, rx_sges, setup.prefixed);
                 let landing = is_datagram.then(landing).transpose()?;
                 let ring = Ring::new(rx_depth, rx_depth);
                 let queue =
                     RecvQueue::new(ring, RecvPoster::of_qp(&qp)?, rx.marked_place(), landing);
-                if is_datagram { Queue::Datagram(queue) } else { Queue::Recv(queue) }
+                Some(if is_datagram { Queue::Datagram(queue) } else { Queue::Recv(queue) })
             }
         };
         let av = setup.av.as_ref().filter(|_| is_datagram);
         let datagram = av.map(|av| self.publish(av, &qp, setup.service)).transpose()?;
+        if is_datagram {
+            qp.open_to_datagrams()?;
+        }
         self.link.attach(&qp, eq.clone(), srx.is_some(), is_datagram)?;
 
         // Nothing can fail from here on.
-        tx.install(Queue::Send(send_queue), qp.number());
-        rx.install(recv_queue, qp.number());
-        Ok(Live {
-            datagram,
-            qp,
-            tx,
-            rx,
-            sends,
-            receives,
-            srx: srx.cloned(),
-            eq,
-            _memberships: memberships.into(),
-        })
+        tx.install(Queue::Send(send_queue));
+        recv_queue.into_iter().for_each(|queue| rx.install(queue));
+        let srx = srx.cloned();
+        Ok((
+            Live { datagram, qp, tx, rx, sends, receives, srx, eq, _receive_cq, rare: None },
+            memberships,
+        ))
     }
 
     fn start_qp(
@@ -148,22 +169,23 @@ impl Endpoint {
         tx_depth: u32,
         rx_depth: u32,
         rx_sges: usize,
-    ) -> Result<Arc<Qp>> {
+    ) -> Result<(Arc<Qp>, u32)> {
         let shared = parts.srq.is_some();
         let cap = sys::ibv_qp_cap {
             max_send_wr: tx_depth.max(1),
             max_recv_wr: if shared { 0 } else { rx_depth.max(1) },
-            max_send_sge: self.limits.tx_iov_limit as u32,
+            max_send_sge: self.limits.tx_iov_limit.into(),
             max_recv_sge: if shared { 0 } else { rx_sges as u32 },
-            max_inline_data: self.limits.inject_size as u32,
+            max_inline_data: self.limits.inject_size.into(),
         };
         let (is_datagram, port) = (self.kind == Kind::Dgram, self.domain.port.number);
-        let qp = self.domain.create_qp(
+        let (qp, inline) = self.domain.create_qp(
             parts,
             if is_datagram { sys::IBV_QPT_UD } else { sys::IBV_QPT_RC },
             cap,
         )?;
-        if is_datagram { qp.start_datagram(port) } else { qp.start_connected(port) }.map(|()| qp)
+        if is_datagram { qp.start_datagram(port) } else { qp.start_connected(port) }
+            .map(|()| (qp, inline))
     }
 
     /// The CQ that a direction completes on: the bound one, or a private one under a counter.
@@ -190,10 +212,9 @@ impl Endpoint {
         let mut tallies = Tallies::default();
         for (counts, counter) in setup.counters.iter().filter(|(counts, _)| counts & kinds != 0) {
             memberships.push(counter.cqs.add(cq)?);
-            tallies.0.push((counts & kinds, Arc::clone(&counter.tally)));
+            tallies.add(counts & kinds, &counter.tally);
         }
         Ok(Owner {
-            fid: self.link.fid(),
             link: Arc::clone(&self.link),
             tallies,
             sources: Sources::Unasked,
@@ -208,10 +229,10 @@ impl Endpoint {
         };
         av.start_index();
         match self.kind {
-            Kind::Msg => Sources::Peer(av),
+            Kind::Msg => Sources::of_peer(av),
             Kind::Dgram => {
                 let strict = self.limits.caps & sys::FI_SOURCE_ERR != 0;
-                Sources::Senders { av, ethernet: self.domain.port.ethernet, strict }
+                Sources::Senders(Senders { av, ethernet: self.domain.port.ethernet, strict })
             }
         }
     }
@@ -220,6 +241,6 @@ impl Endpoint {
     fn publish(&self, av: &Arc<Av>, qp: &Qp, service: u16) -> Result<Box<Datagram>> {
         let name = UdAddr { qpn: qp.number(), ..self.domain.port.datagram_address(service) };
         let _published = (service != 0).then(|| names::claim(name)).transpose()?;
-        Ok(Box::new(Datagram { av: Arc::clone(av), name, _published }))
+        Ok(Box::new(Datagram { av: Arc::clone(av), name, groups: Mutex::default(), _published }))
     }
 }

@@ -13,13 +13,12 @@ pub mod transfer;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, MutexGuard};
-use slab::Slab;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use self::enable::Live;
-use self::multicast::Group;
+use self::enable::{Live, TRANSMITS};
+use self::options::Lowered;
 use self::shared::{SharedReceive, SharedTransmit};
-use crate::addr::{Address, SockAddr};
+use crate::addr::Address;
 use crate::av::Av;
 use crate::cntr::Counter;
 use crate::cq::Cq;
@@ -27,7 +26,7 @@ use crate::domain::Domain;
 use crate::eq::Eq;
 use crate::error::{Error, Result};
 use crate::info::{self, Info, Kind};
-use crate::link::Link;
+use crate::link::{Link, Opening};
 use crate::log::refuse;
 use crate::{sys, tally};
 
@@ -39,23 +38,22 @@ pub struct Endpoint {
     holding: AtomicBool,
     pub kind: Kind,
     pub limits: Limits,
-    setup: Mutex<Setup>,
+    /// What has been bound and set, until `fi_enable` uses it up.
+    setup: Mutex<Option<Box<Setup>>>,
     pub domain: Arc<Domain>,
 }
 
 /// What an endpoint keeps of its `fi_info`.
 pub struct Limits {
     pub caps: u64,
-    pub tx_iov_limit: usize,
-    pub rx_iov_limit: usize,
-    pub inject_size: usize,
-    pub max_msg_size: usize,
-    /// Receive buffers start with room for the datagram's header.
-    pub prefixed: bool,
+    pub max_msg_size: u32,
+    pub inject_size: u16,
+    pub tx_iov_limit: u8,
+    pub rx_iov_limit: u8,
 }
 
 #[derive(Default)]
-struct Setup {
+pub struct Setup {
     tx: Direction,
     rx: Direction,
     eq: Option<Arc<Eq>>,
@@ -66,11 +64,9 @@ struct Setup {
     counters: Vec<(u64, Arc<Counter>)>,
     /// The name that a datagram endpoint publishes, or zero.
     service: u16,
-    /// Where `fi_connect` goes if it is given no address.
-    destination: Option<SockAddr>,
-    /// The sizes that `fi_setopt` has lowered, by option.
-    lowered: Vec<(u32, usize)>,
-    groups: Slab<Arc<Group>>,
+    /// Receive buffers start with room for the datagram's header.
+    prefixed: bool,
+    lowered: Lowered,
 }
 
 #[derive(Default)]
@@ -111,51 +107,44 @@ impl Endpoint {
             ));
         }
         let full = info::complete(kind, &port, info)?;
-        let socket =
-            |address| if let Some(Address::Sock(address)) = address { Some(address) } else { None };
         let has = |caps: u64| full.caps & caps != 0;
         let direction =
             |size: usize, needed| Direction { size: size as u32, needed, ..Direction::default() };
         let setup = Setup {
-            tx: direction(full.tx.size, has(sys::FI_SEND | sys::FI_READ | sys::FI_WRITE)),
+            tx: direction(full.tx.size, has(TRANSMITS)),
             rx: direction(full.rx.size, has(sys::FI_RECV)),
             service: if let Some(Address::Ud(name)) = info.src { name.service } else { 0 },
-            destination: socket(info.dest),
+            prefixed: full.rx.mode & sys::FI_MSG_PREFIX != 0,
             ..Setup::default()
+        };
+        let opening = Opening {
+            source: info.src.and_then(Address::socket),
+            destination: info.dest.and_then(Address::socket),
+            type_of_service: info.type_of_service().or(domain.info.type_of_service()),
+            data: Vec::new(),
         };
         Ok(Self {
             live: OnceLock::new(),
-            link: Link::new(
-                domain,
-                socket(info.src),
-                info.type_of_service().or(domain.info.type_of_service()),
-            ),
+            link: Link::new(domain, opening),
             holding: AtomicBool::new(false),
             kind,
             limits: Limits {
                 caps: full.caps,
-                tx_iov_limit: full.tx.iov_limit,
-                rx_iov_limit: full.rx.iov_limit,
-                inject_size: full.tx.inject_size,
-                max_msg_size: full.ep.max_msg_size,
-                prefixed: full.rx.mode & sys::FI_MSG_PREFIX != 0,
+                tx_iov_limit: full.tx.iov_limit as u8,
+                rx_iov_limit: full.rx.iov_limit as u8,
+                inject_size: full.tx.inject_size as u16,
+                max_msg_size: full.ep.max_msg_size as u32,
             },
-            setup: Mutex::new(setup),
+            setup: Mutex::new(Some(Box::new(setup))),
             domain: Arc::clone(domain),
         })
     }
 
     /// The set-up, for a change that is only allowed before `fi_enable`.
-    fn setup_to_change(&self) -> Result<MutexGuard<'_, Setup>> {
-        let setup = self.setup.lock();
-        if self.live.get().is_some() {
-            return Err(refuse!(
-                FI_LOG_EP_CTRL,
-                Error::OPBADSTATE,
-                "this must come before fi_enable"
-            ));
-        }
-        Ok(setup)
+    fn setup_to_change(&self) -> Result<MappedMutexGuard<'_, Setup>> {
+        MutexGuard::try_map(self.setup.lock(), Option::as_deref_mut).map_err(|_| {
+            refuse!(FI_LOG_EP_CTRL, Error::OPBADSTATE, "this must come before fi_enable")
+        })
     }
 
     fn live(&self) -> Result<&Live> {
@@ -185,6 +174,13 @@ impl Endpoint {
             }
             Binding::Counter(counter) => {
                 allow("counter", &counter.domain, tally::COUNTED)?;
+                if flags == 0 {
+                    return Err(refuse!(
+                        FI_LOG_EP_CTRL,
+                        Error::BADFLAGS,
+                        "bind a counter with the operations to count, such as FI_SEND"
+                    ));
+                }
                 if setup.counters.iter().any(|(kinds, _)| kinds & flags != 0) {
                     return Err(bound_already("counter for those operations"));
                 }

@@ -8,14 +8,16 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Endpoint;
+use super::enable::{Datagram, Live};
 use crate::addr::{SockAddr, UdAddr};
-use crate::av::Av;
+use crate::av::{Av, Lease};
 use crate::eq::event::{Body, Cause, Failure};
 use crate::eq::{Eq, Handler, Subscription};
 use crate::error::{Error, Result};
 use crate::log::refuse;
+use crate::verbs::address_handle::Route;
 use crate::verbs::cm::{self, Id};
-use crate::verbs::qp::{Membership, Qp, Route};
+use crate::verbs::qp::{Membership, Qp};
 use crate::{socket, sys};
 
 /// Sets the `fi_addr_t` of a group apart from the AV's indices.
@@ -30,7 +32,7 @@ struct Inner {
     /// The QP to attach, unless the endpoint only sends to the group.
     receiver: Option<Arc<Qp>>,
     _membership: Option<Membership>,
-    joined: Option<(UdAddr, Route)>,
+    joined: Option<Lease>,
     _subscription: Option<Subscription>,
     id: Id,
     av: Arc<Av>,
@@ -54,8 +56,17 @@ impl Multicast {
                 "fi_join takes FI_SEND and FI_RECV"
             ));
         }
+        let directions = endpoint.limits.caps & (sys::FI_SEND | sys::FI_RECV);
+        if flags & !directions != 0 {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::INVAL,
+                "the endpoint lacks the capability for that direction"
+            ));
+        }
+        let receives = if flags == 0 { directions } else { flags } & sys::FI_RECV != 0;
         let live = endpoint.live()?;
-        let av = Arc::clone(&live.datagram.as_ref().ok_or(Error::NOSYS)?.av);
+        let Datagram { av, groups, .. } = live.datagram.as_deref().ok_or(Error::NOSYS)?;
         let refusal =
             || refuse!(FI_LOG_EP_CTRL, Error::NOEQ, "fi_join needs an EQ bound to the endpoint");
         let eq = live.eq.clone().ok_or_else(refusal)?;
@@ -74,15 +85,15 @@ impl Multicast {
         })?;
         let group = Arc::new(Group(Mutex::new(Some(Inner {
             fid: 0,
-            receiver: (flags != sys::FI_SEND).then(|| Arc::clone(&live.qp)),
+            receiver: receives.then(|| Arc::clone(&live.qp)),
             _membership: None,
             joined: None,
             _subscription: None,
             id: socket::bound_in(Some(&eq), local, sys::RDMA_PS_UDP)?,
-            av,
+            av: Arc::clone(av),
             eq,
         }))));
-        let key = endpoint.setup.lock().groups.insert(Arc::clone(&group));
+        let key = groups.lock().insert(Arc::clone(&group));
         Ok(Self { group, address, key, endpoint: Arc::clone(endpoint) })
     }
 
@@ -107,9 +118,10 @@ impl Multicast {
 
 impl Drop for Multicast {
     fn drop(&mut self) {
-        self.endpoint.setup.lock().groups.try_remove(self.key);
+        if let Ok(Live { datagram: Some(datagram), .. }) = self.endpoint.live() {
+            datagram.groups.lock().try_remove(self.key);
+        }
         if let Some(inner) = self.group.0.lock().take() {
-            inner.joined.inspect(|(address, _)| inner.av.release(address));
             inner.eq.purge(inner.fid);
         }
     }
@@ -119,7 +131,7 @@ impl Inner {
     fn complete(&mut self, address: UdAddr) -> Result<()> {
         self._membership =
             self.receiver.as_ref().map(|qp| Membership::new(qp, address)).transpose()?;
-        self.joined = Some((address, self.av.acquire(&address)?));
+        self.joined = Some(self.av.lease(&address)?);
         Ok(())
     }
 }
@@ -143,11 +155,10 @@ impl Handler for Group {
     }
 }
 
-impl Endpoint {
+impl Datagram {
     /// The route behind `fi_mc_addr`, once the join has completed.
     pub(super) fn group_route(&self, address: sys::fi_addr_t) -> Option<Route> {
         let key = usize::try_from(address.checked_sub(GROUP)?).ok()?;
-        let (_, route) = self.setup.lock().groups.get(key)?.0.lock().as_ref()?.joined?;
-        Some(route)
+        Some(self.groups.lock().get(key)?.0.lock().as_ref()?.joined.as_ref()?.route)
     }
 }

@@ -15,6 +15,9 @@ const INJECT_MSG_SIZE: u32 = 16;
 const INJECT_RMA_SIZE: u32 = 18;
 const INJECT_ATOMIC_SIZE: u32 = 19;
 
+/// The sizes that `fi_setopt` has lowered, by option.
+pub type Lowered = Vec<(u32, usize)>;
+
 /// The options of a passive endpoint.
 pub fn passive(name: u32) -> Result<usize> {
     if name == sys::FI_OPT_CM_DATA_SIZE { Ok(MAX_DATA) } else { Err(Error::NOPROTOOPT) }
@@ -24,17 +27,21 @@ impl Endpoint {
     /// A size that the program may lower.
     fn size_limit(&self, name: u32) -> Result<usize> {
         match (name, self.kind) {
-            (MAX_MSG_SIZE, _) | (MAX_RMA_SIZE, Kind::Msg) => Ok(self.limits.max_msg_size),
-            (INJECT_MSG_SIZE, _) | (INJECT_RMA_SIZE, Kind::Msg) => Ok(self.limits.inject_size),
+            (MAX_MSG_SIZE, _) | (MAX_RMA_SIZE, Kind::Msg) => Ok(self.limits.max_msg_size as usize),
+            (INJECT_MSG_SIZE, _) | (INJECT_RMA_SIZE, Kind::Msg) => {
+                Ok(self.limits.inject_size.into())
+            }
             (MAX_ATOMIC_SIZE, Kind::Msg) => Ok(atomic::SIZE),
-            (INJECT_ATOMIC_SIZE, Kind::Msg) => Ok(atomic::SIZE.min(self.limits.inject_size)),
+            (INJECT_ATOMIC_SIZE, Kind::Msg) => Ok(atomic::SIZE.min(self.limits.inject_size.into())),
             _ => Err(Error::NOPROTOOPT),
         }
     }
 
     pub fn option(&self, name: u32) -> Result<usize> {
         let setup = self.setup.lock();
-        match setup.lowered.iter().find(|(lowered, _)| *lowered == name) {
+        let enabled = || Some(&self.live.get()?.rare.as_ref()?.setup.lowered);
+        let lowered = setup.as_ref().map(|setup| &setup.lowered).or_else(enabled);
+        match lowered.into_iter().flatten().find(|(lowered, _)| *lowered == name) {
             Some(&(_, value)) => Ok(value),
             None if self.kind == Kind::Msg => passive(name).or_else(|_| self.size_limit(name)),
             None => self.size_limit(name),

@@ -1,6 +1,8 @@
 //! Shared receive and transmit contexts.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::transfer::require_flags;
 use crate::cq::lane::Claim;
@@ -29,13 +31,17 @@ pub struct SharedReceive {
     pub iov_limit: usize,
     pub sges: usize,
     size: u32,
+    /// Tells it from the other shared contexts of the process.
+    serial: NonZeroU32,
     pub domain: Arc<Domain>,
 }
 
 impl SharedReceive {
     pub fn open(domain: &Arc<Domain>, attr: &RxAttr) -> Result<Self> {
+        static OPENED: AtomicU32 = AtomicU32::new(0);
         // The size is held to the limit of a shared queue, which is not a QP's.
-        let asked = RxAttr { size: 0, mode: attr.mode | domain.info.rx.mode, ..*attr };
+        let (mode, op_flags) = (attr.mode | domain.info.rx.mode, attr.op_flags & !sys::FI_RECV);
+        let asked = RxAttr { size: 0, mode, op_flags, ..*attr };
         let full =
             info::complete(domain.kind, &domain.port, &Info { rx: asked, ..domain.info.clone() })?
                 .rx;
@@ -71,13 +77,14 @@ impl SharedReceive {
             iov_limit,
             sges,
             size,
+            serial: NonZeroU32::MIN.saturating_add(OPENED.fetch_add(1, Relaxed)),
             domain: Arc::clone(domain),
         })
     }
 
     /// What it needs on the device CQ of each of its endpoints.
     pub fn claim(&self) -> Claim {
-        Claim { entries: self.size, shared: Some(Arc::as_ptr(&self.queue) as usize) }
+        Claim { entries: self.size, shared: Some(self.serial) }
     }
 
     #[inline(always)]

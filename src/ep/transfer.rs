@@ -80,7 +80,7 @@ impl Endpoint {
         if let Some(datagram) = &live.datagram {
             let route = datagram.av.route(destination).or_else(|| {
                 transmit.class |= sys::FI_MULTICAST;
-                self.group_route(destination)
+                datagram.group_route(destination)
             });
             transmit.verb = Verb::SendTo(route.ok_or_else(|| av::unknown(destination))?);
         }
@@ -141,7 +141,7 @@ impl Endpoint {
 
     pub fn rx_iov_limit(&self) -> usize {
         let srx = self.live.get().and_then(|live| live.srx.as_ref());
-        srx.map_or(self.limits.rx_iov_limit, |srx| srx.iov_limit)
+        srx.map_or(self.limits.rx_iov_limit.into(), |srx| srx.iov_limit)
     }
 
     pub fn tx_size_left(&self) -> Result<usize> {

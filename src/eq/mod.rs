@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use self::event::{Body, Event, Failure};
+use crate::cm::wire::MAX_DATA;
 use crate::error::{Error, Result};
 use crate::fabric::Fabric;
 use crate::log::refuse;
@@ -34,7 +35,7 @@ pub struct Eq {
     sources: Mutex<Sources>,
     events: Mutex<VecDeque<Event>>,
     /// The `err_data` that the last `fi_eq_readerr` lent out.
-    pub lent: Mutex<Vec<u8>>,
+    pub lent: Mutex<[u8; MAX_DATA]>,
     _fabric: Arc<Fabric>,
 }
 
@@ -60,7 +61,7 @@ impl Drop for Subscription {
 
 impl Eq {
     pub fn open(fabric: &Arc<Fabric>, attr: &sys::fi_eq_attr, api_version: u32) -> Result<Self> {
-        if attr.flags & !(sys::FI_WRITE | sys::FI_AFFINITY) != 0 {
+        if attr.flags & !(sys::FI_READ | sys::FI_WRITE | sys::FI_AFFINITY) != 0 {
             return Err(refuse!(
                 FI_LOG_EQ,
                 Error::BADFLAGS,
@@ -74,7 +75,7 @@ impl Eq {
             pump: Mutex::default(),
             sources: Mutex::default(),
             events: Mutex::default(),
-            lent: Mutex::default(),
+            lent: Mutex::new([0; _]),
             _fabric: Arc::clone(fabric),
         })
     }

@@ -37,7 +37,13 @@ fn asked(info: &Info) -> u64 {
 pub fn grant(info: &Info, supported: u64) -> Checked<u64> {
     // Programs copy `caps` whole into either context's, so a bit on the wrong side is no error.
     let named = FLAGS.within("caps", info.caps | info.tx.caps | info.rx.caps, supported)?;
-    let default = if info.caps & PRIMARY == 0 { supported & PRIMARY } else { 0 };
+    // With no primary capability, the modifiers say which are meant.
+    let default = match (info.caps & PRIMARY, info.caps & MESSAGING, info.caps & ONE_SIDED) {
+        (1.., _, _) => 0,
+        (0, 1.., 0) => FI_MSG,
+        (0, 0, 1..) => supported & (FI_RMA | FI_ATOMIC),
+        _ => supported & PRIMARY,
+    };
     let caps = with_modifiers(info.caps | default) | named;
     for (bit, partner) in [(FI_SOURCE_ERR, FI_SOURCE), (FI_MULTICAST, FI_MSG)] {
         if caps & bit != 0 && caps & partner == 0 {

@@ -4,7 +4,8 @@ use super::attr::dscp;
 use super::mismatch::{Checked, FLAGS, ORDERS, at_most, choice, mismatch, sized};
 use super::port::{ANY_DOMAIN, ANY_FABRIC};
 use super::{DomainAttr, EpAttr, FabricAttr, Info, Kind, Port, RxAttr, TxAttr, caps, version};
-use crate::settings::{MAX_IOV, Settings};
+use crate::addr::sender::GRH_LEN;
+use crate::settings::{MAX_INJECT, MAX_IOV, Settings};
 use crate::sys::*;
 
 /// A write may overtake an earlier read, and so may a send.
@@ -13,8 +14,6 @@ const MSG_ORDER: u64 = (FI_ORDER_RAR | FI_ORDER_RMA_RAR | FI_ORDER_ATOMIC_RAR)
     | (FI_ORDER_WAW | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_WAW)
     | (FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_SAW | FI_ORDER_SAS);
 const RX_COMP_ORDER: u64 = FI_ORDER_STRICT | FI_ORDER_DATA;
-/// The room for a GRH, in front of each datagram.
-const PREFIX_SIZE: usize = 40;
 /// `FI_PROGRESS_CONTROL_UNIFIED`, from libfabric 1.22.
 const LAST_PROGRESS: u32 = 3;
 
@@ -113,7 +112,7 @@ impl Offer<'_> {
             op_flags |= FI_TRANSMIT_COMPLETE;
         }
         ORDERS.within("tx_attr.msg_order", asked.msg_order, MSG_ORDER)?;
-        let inject_size = settings.inline_size.min(self.max_msg_size());
+        let inject_size = MAX_INJECT.min(self.max_msg_size());
         let iov_limit = self.tx_iov_limit();
         Ok(TxAttr {
             caps: caps::of_context(caps, asked.caps, caps::TX),
@@ -121,8 +120,12 @@ impl Offer<'_> {
             op_flags: FLAGS.within("tx_attr.op_flags", asked.op_flags, op_flags)?,
             msg_order: MSG_ORDER,
             comp_order: ORDERS.within("tx_attr.comp_order", asked.comp_order, FI_ORDER_STRICT)?,
-            inject_size: sized("tx_attr.inject_size", asked.inject_size, inject_size, inject_size)
-                .map_err(|reason| format!("{reason} (see FI_RUSTVERBS_INLINE_SIZE)"))?,
+            inject_size: sized(
+                "tx_attr.inject_size",
+                asked.inject_size,
+                settings.inline_size,
+                inject_size,
+            )?,
             size: sized("tx_attr.size", asked.size, settings.tx_size, port.limits.tx_size)?,
             iov_limit: sized(
                 "tx_attr.iov_limit",
@@ -172,7 +175,7 @@ impl Offer<'_> {
             protocol,
             protocol_version: 1,
             max_msg_size: at_most("ep_attr.max_msg_size", asked.max_msg_size, max)?,
-            msg_prefix_size: if rx_mode & FI_MSG_PREFIX == 0 { 0 } else { PREFIX_SIZE },
+            msg_prefix_size: if rx_mode & FI_MSG_PREFIX == 0 { 0 } else { GRH_LEN },
             max_order_raw_size: at_most(
                 "ep_attr.max_order_raw_size",
                 asked.max_order_raw_size,

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::inventory::Inventory;
 use super::mismatch::{Checked, mismatch};
 use super::port::Reach;
-use super::target::{Node, Target, is_sockaddr_format, suits};
+use super::target::{Node, Target, format_name, is_sockaddr_format, suits};
 use super::{Info, Kind, Port};
 use crate::addr::{Address, Gid, SockAddr};
 use crate::error::Error;
@@ -40,11 +40,13 @@ impl<'a> Router<'a> {
         let format = self.hints.addr_format;
         match kind {
             Kind::Msg if is_sockaddr_format(format) => self.connections(),
-            Kind::Msg => Err(mismatch("addr_format", format, "FI_SOCKADDR and its families")),
+            Kind::Msg => {
+                Err(mismatch("addr_format", format_name(format), "FI_SOCKADDR and its families"))
+            }
             Kind::Dgram if [sys::FI_FORMAT_UNSPEC, sys::FI_ADDR_IB_UD].contains(&format) => {
                 self.datagrams()
             }
-            Kind::Dgram => Err(mismatch("addr_format", format, "FI_ADDR_IB_UD")),
+            Kind::Dgram => Err(mismatch("addr_format", format_name(format), "FI_ADDR_IB_UD")),
         }
     }
 

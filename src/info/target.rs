@@ -20,6 +20,20 @@ pub fn suits(format: u32, addr: SockAddr) -> bool {
     }
 }
 
+/// An `addr_format` by name.
+pub fn format_name(format: u32) -> String {
+    match format {
+        sys::FI_SOCKADDR => "FI_SOCKADDR".into(),
+        sys::FI_SOCKADDR_IN => "FI_SOCKADDR_IN".into(),
+        sys::FI_SOCKADDR_IN6 => "FI_SOCKADDR_IN6".into(),
+        sys::FI_SOCKADDR_IB => "FI_SOCKADDR_IB".into(),
+        sys::FI_ADDR_IB_UD => "FI_ADDR_IB_UD".into(),
+        sys::FI_ADDR_STR => "FI_ADDR_STR".into(),
+        SOCKADDR_IP => "FI_SOCKADDR_IP".into(),
+        other => format!("another provider's format, {other}"),
+    }
+}
+
 pub fn is_sockaddr_format(format: u32) -> bool {
     format <= sys::FI_SOCKADDR_IB || format == SOCKADDR_IP
 }
@@ -41,7 +55,11 @@ impl<'a> Target<'a> {
     pub fn parse(node: Option<&'a str>, service: Option<&str>, numeric: bool) -> Checked<Self> {
         Ok(Self {
             node: node.map(|node| parse_node(node, numeric)).transpose()?,
-            port: service.map(parse_service).transpose()?,
+            port: service
+                .map(str::trim)
+                .filter(|service| !service.is_empty())
+                .map(parse_service)
+                .transpose()?,
         })
     }
 

@@ -58,6 +58,7 @@ fn cache() -> MutexGuard<'static, Cache> {
 pub fn find_or(key: Key, register: impl FnOnce() -> Result<Arc<Region>>) -> Result<Arc<Region>> {
     let (limits, bytes) = (*LIMITS, footprint(&key.range));
     if !limits.admit(bytes) {
+        forget_unmapped();
         return register();
     }
     if let Some(region) = cache().find(&key) {
@@ -81,6 +82,13 @@ fn watch(key: &Key) -> Option<(u64, u64)> {
     let mut cache = cache();
     cache.monitor_for(key.domain)?.watch(&mappings).ok()?;
     Some(cache.forks)
+}
+
+/// Drops the entries whose memory has changed. With fork protection on, libibverbs would otherwise
+/// take a new mapping at the same address for one that it has protected already.
+pub fn forget_unmapped() {
+    LazyLock::force(&LIMITS);
+    cache().catch_up();
 }
 
 /// Drops every entry, and tells whether there was one.
@@ -110,10 +118,16 @@ extern "C" fn after_fork() {
 }
 
 impl Cache {
-    fn find(&mut self, key: &Key) -> Option<Arc<Region>> {
-        let Monitoring::Running(monitor) = &self.monitoring else { return None };
+    /// Applies the changes that the monitor has seen, and says whether those were all.
+    fn catch_up(&mut self) -> bool {
+        let Monitoring::Running(monitor) = &self.monitoring else { return false };
         let settled = monitor.is_settled();
         self.entries.apply(&monitor.take_changes());
+        settled
+    }
+
+    fn find(&mut self, key: &Key) -> Option<Arc<Region>> {
+        let settled = self.catch_up();
         self.entries.get(key).filter(|_| settled).cloned()
     }
 

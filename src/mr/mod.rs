@@ -27,7 +27,7 @@ pub struct Request {
 impl Request {
     fn check(&self) -> Result<()> {
         let Self { addr, len, offset, flags, .. } = *self;
-        if flags & !NO_CACHE != 0 {
+        if flags & !(NO_CACHE | sys::FI_HMEM_HOST_ALLOC) != 0 {
             return Err(refuse!(
                 FI_LOG_MR,
                 Error::BADFLAGS,
@@ -85,6 +85,7 @@ impl Registry {
                 .map(Arc::new)
         };
         if flags & NO_CACHE != 0 || rights & sys::IBV_ACCESS_REMOTE_WRITE != 0 {
+            cache::forget_unmapped();
             return register().map(Some);
         }
         cache::find_or(Key { domain: self.id(), range: addr..addr + len, rights }, register)

@@ -12,7 +12,7 @@ pub fn memory_per_processor() -> usize {
     // SAFETY: `sysconf` takes any name.
     let value = |name| usize::try_from(unsafe { libc::sysconf(name) }).unwrap_or(0);
     let pages = value(libc::_SC_PHYS_PAGES) / value(libc::_SC_NPROCESSORS_ONLN).max(1);
-    pages.saturating_mul(value(libc::_SC_PAGESIZE))
+    pages.saturating_mul(super::memory::page_size())
 }
 
 /// One IP address of an interface that is up.

@@ -12,10 +12,14 @@ pub fn lock_limit() -> Option<usize> {
     usize::try_from(limit.rlim_cur).ok().filter(|_| limit.rlim_cur != libc::RLIM_INFINITY)
 }
 
+pub fn page_size() -> usize {
+    // SAFETY: the call has no preconditions, and this name never fails.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// The bytes of the pages that `range` touches, which is what pinning it costs.
 pub fn footprint(range: &Range<usize>) -> usize {
-    // SAFETY: the call has no preconditions, and this name never fails.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_size();
     (range.end.div_ceil(page) - range.start / page).saturating_mul(page)
 }
 

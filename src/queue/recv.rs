@@ -70,8 +70,8 @@ impl Slots for Ring<RecvSlot> {
     }
 
     #[inline(always)]
-    fn release(&mut self, key: u32) {
-        self.retire(key);
+    fn release(&mut self, _: u32) {
+        self.retire_oldest();
     }
 
     fn take_all(&mut self) -> Vec<RecvSlot> {

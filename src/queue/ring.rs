@@ -6,8 +6,8 @@ pub struct Ring<T> {
     slots: WrappingArray<T>,
     /// The sequence number of the next operation.
     head: u32,
-    /// The sequence number of the oldest operation that has not been retired.
-    tail: u32,
+    /// The first sequence number for which there is no room yet.
+    limit: u32,
     /// How many operations fit without growing.
     room: u32,
     depth: u32,
@@ -21,12 +21,17 @@ impl<T: Copy + Default> Ring<T> {
     pub fn new(depth: u32, room: u32) -> Self {
         let room = room.min(depth);
         let slots = WrappingArray::new(room);
-        Self { slots, head: Self::FIRST, tail: Self::FIRST, room, depth }
+        Self { slots, head: Self::FIRST, limit: Self::FIRST.wrapping_add(room), room, depth }
     }
 
+    /// The sequence number of the oldest operation that has not been retired.
     #[inline(always)]
+    fn tail(&self) -> u32 {
+        self.limit.wrapping_sub(self.room)
+    }
+
     pub fn len(&self) -> u32 {
-        self.head.wrapping_sub(self.tail)
+        self.head.wrapping_sub(self.tail())
     }
 
     /// How many more operations the work queue takes.
@@ -37,14 +42,14 @@ impl<T: Copy + Default> Ring<T> {
     /// The sequence number that `push` would use, unless the ring is full or must grow first.
     #[inline(always)]
     pub fn next(&self) -> Option<u32> {
-        (self.len() != self.room).then_some(self.head)
+        (self.head != self.limit).then_some(self.head)
     }
 
     /// As `next`, after growing if the depth allows.
     pub fn make_room(&mut self) -> Option<u32> {
         if self.len() == self.room && self.room < self.depth {
             let mut grown = Self::new(self.depth, self.room.saturating_mul(2).max(1));
-            (grown.head, grown.tail) = (self.tail, self.tail);
+            (grown.head, grown.limit) = (self.tail(), self.tail().wrapping_add(grown.room));
             while let Some(slot) = self.pop() {
                 grown.push(slot);
             }
@@ -74,7 +79,8 @@ impl<T: Copy + Default> Ring<T> {
 
     #[inline(always)]
     pub fn oldest(&self) -> Option<(u32, &T)> {
-        (self.head != self.tail).then(|| (self.tail, &self.slots[self.tail]))
+        let tail = self.tail();
+        (self.head != tail).then(|| (tail, &self.slots[tail]))
     }
 
     /// The slot of an operation that is known to be outstanding.
@@ -84,20 +90,25 @@ impl<T: Copy + Default> Ring<T> {
     }
 
     pub fn get(&self, sequence: u32) -> Option<&T> {
-        let outstanding = sequence.wrapping_sub(self.tail) < self.len();
+        let outstanding = sequence.wrapping_sub(self.tail()) < self.len();
         outstanding.then(|| &self.slots[sequence])
     }
 
     /// Retires an outstanding operation and all before it.
     #[inline(always)]
     pub fn retire(&mut self, sequence: u32) {
-        self.tail = sequence.wrapping_add(1);
+        self.limit = sequence.wrapping_add(self.room).wrapping_add(1);
     }
 
-    /// Retires the oldest operation.
+    /// Retires the operation that `oldest` gave.
+    #[inline(always)]
+    pub fn retire_oldest(&mut self) {
+        self.limit = self.limit.wrapping_add(1);
+    }
+
     pub fn pop(&mut self) -> Option<T> {
-        let (sequence, &slot) = self.oldest()?;
-        self.retire(sequence);
+        let (_, &slot) = self.oldest()?;
+        self.retire_oldest();
         Some(slot)
     }
 

@@ -12,7 +12,7 @@ use crate::log::refuse;
 use crate::sys;
 use crate::verbs::buffer::{Arena, Buffer, Buffers};
 use crate::verbs::qp::Qp;
-use crate::verbs::send::{Chain, SendPoster, Verb, Work};
+use crate::verbs::send::{Chain, Loaded, Prebuilt, SendPoster, Verb, Work};
 use crate::verbs::{Pd, Status};
 
 /// One operation for the send queue, less its buffers.
@@ -70,7 +70,8 @@ pub struct SendLimits {
     pub depth: u32,
     /// How many slots to allocate at once; the rest come when they are first needed.
     pub room: u32,
-    pub iov_limit: usize,
+    /// The most bytes that the device copies into a work request.
+    pub inline: usize,
     pub inject_size: usize,
     pub max_msg_size: usize,
     /// Success is reported only with `FI_COMPLETION`.
@@ -87,14 +88,21 @@ pub struct SendQueue {
     /// A request is signalled regardless when these bits of its sequence number are clear.
     signal_mask: u32,
     /// `FI_COMPLETION`, unless completions are selective.
-    implied_flags: u64,
+    implied_flags: u32,
+    max_msg_size: u32,
+    inject_size: u16,
     /// The most bytes that are sent inline.
-    inline: usize,
-    limits: SendLimits,
-    /// A slot of `inject_size` bytes for each request, if the device cannot inline so many.
-    bounce: Option<Box<(Buffer, Arena)>>,
-    chain: Option<Box<Chain>>,
+    inline: u16,
+    /// Only some programs and devices need these.
+    extras: Option<Box<Extras>>,
     fast: Lengths,
+}
+
+#[derive(Default)]
+struct Extras {
+    /// A slot of `inject_size` bytes for each request, if the device cannot inline so many.
+    bounce: Option<Arena>,
+    chain: Option<Chain>,
 }
 
 /// The longest buffers that [`SendQueue::try_post`] takes. Both are zero while a chain is held,
@@ -119,23 +127,23 @@ impl SendQueue {
 
     pub fn new(pd: &Arc<Pd>, qp: &Arc<Qp>, place: u32, limits: SendLimits) -> Result<Self> {
         let interval = (limits.depth / 2).clamp(1, Self::SIGNAL_INTERVAL);
-        let inline = qp.inline().min(limits.inject_size).min(limits.max_msg_size);
-        let mut bounce = None;
-        if qp.inline() < limits.inject_size {
+        let inline = limits.inline.min(limits.inject_size).min(limits.max_msg_size);
+        let mut extras = None;
+        if limits.inline < limits.inject_size {
             let slots = limits.depth.next_power_of_two() as usize;
-            let arena = Arena::new(pd, slots * limits.inject_size)?;
-            bounce = Some(Box::new((arena.all(), arena)));
+            let bounce = Some(Arena::new(pd, slots * limits.inject_size)?);
+            extras = Some(Box::new(Extras { bounce, chain: None }));
         }
         Ok(Self {
             ring: Ring::new(limits.depth, limits.room),
             poster: SendPoster::new(qp)?,
             id: WorkId::new(place, 0).0,
             signal_mask: if limits.signal_all { 0 } else { (1 << interval.ilog2()) - 1 },
-            implied_flags: if limits.selective { 0 } else { sys::FI_COMPLETION },
-            inline,
-            limits,
-            bounce,
-            chain: None,
+            implied_flags: if limits.selective { 0 } else { sys::FI_COMPLETION as u32 },
+            max_msg_size: limits.max_msg_size as u32,
+            inject_size: limits.inject_size as u16,
+            inline: inline as u16,
+            extras,
             fast: Lengths { inline, keyed: limits.max_msg_size },
         })
     }
@@ -145,7 +153,8 @@ impl SendQueue {
     fn describe(&self, transmit: Transmit, sequence: u32, inline: bool) -> (Work, SendSlot) {
         let Transmit { verb, class, context, flags, data, silent } = transmit;
         let kind = if silent { SendSlot::SILENT } else { 0 };
-        let (marks, signal) = if !silent && (flags | self.implied_flags) & sys::FI_COMPLETION != 0 {
+        let asked = (flags as u32 | self.implied_flags) & sys::FI_COMPLETION as u32 != 0;
+        let (marks, signal) = if !silent && asked {
             (SendSlot::WANTED | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
         } else if sequence & self.signal_mask == 0 {
             std::hint::cold_path();
@@ -165,18 +174,37 @@ impl SendQueue {
     /// Posts the common case: one buffer that the device takes as it is, with plain flags. `None`
     /// leaves the operation, valid or not, to [`Self::post`].
     #[inline(always)]
-    pub fn try_post(&mut self, transmit: Transmit, buffer: Buffer) -> Option<Status> {
-        let (sequence, last_byte) = (self.ring.next()?, buffer.len().wrapping_sub(1));
-        let inline = transmit.verb.is_outbound() && last_byte < self.fast.inline;
-        let keyed = || {
-            transmit.flags & sys::FI_INJECT == 0 && buffer.has_key() && last_byte < self.fast.keyed
-        };
-        if buffer.is_null() || !(inline || keyed()) {
-            return None;
+    pub fn try_post(
+        &mut self,
+        request: &mut Prebuilt,
+        transmit: Transmit,
+        buffer: Buffer,
+    ) -> Option<Status> {
+        let last_byte = buffer.len().wrapping_sub(1);
+        if buffer.is_null() {
+            None
+        } else if transmit.verb.is_outbound() && last_byte < self.fast.inline {
+            self.post_one(request.load(buffer), transmit, true)
+        } else if transmit.flags & sys::FI_INJECT == 0
+            && buffer.has_key()
+            && last_byte < self.fast.keyed
+        {
+            self.post_one(request.load(buffer), transmit, false)
+        } else {
+            None
         }
-        let (work, slot) = self.describe(transmit, sequence, inline);
+    }
+
+    #[inline(always)]
+    fn post_one(
+        &mut self,
+        request: Loaded<'_>,
+        transmit: Transmit,
+        inline: bool,
+    ) -> Option<Status> {
+        let (work, slot) = self.describe(transmit, self.ring.next()?, inline);
         *self.ring.vacant()?.1 = slot;
-        let status = self.poster.post_one(work, buffer);
+        let status = self.poster.post_one(request, work);
         if status.is_ok() {
             self.ring.advance();
         }
@@ -191,9 +219,10 @@ impl SendQueue {
         let copied = self.check(transmit, &buffers, len)?;
         let sequence = self.ring.make_room().ok_or(Error::AGAIN)?;
 
-        let inline = transmit.verb.is_outbound() && (1..=self.inline).contains(&len);
-        if let Some((slots, _)) = self.bounce.as_deref().filter(|_| copied && !inline && len > 0) {
-            let size = self.limits.inject_size;
+        let inline = transmit.verb.is_outbound() && (1..=self.inline.into()).contains(&len);
+        let bounce = self.extras.as_ref().and_then(|extras| extras.bounce.as_ref());
+        if let Some(slots) = bounce.filter(|_| copied && !inline && len > 0).map(Arena::all) {
+            let size = usize::from(self.inject_size);
             let index = sequence as usize % (slots.len() / size);
             buffers = Buffers::from_iter([slots.part(index * size, size).gather(&buffers)]);
         }
@@ -203,8 +232,8 @@ impl SendQueue {
         }
 
         if transmit.flags & sys::FI_MORE != 0 || self.holds_chain() {
-            let new = || Box::new(Chain::new(self.limits.iov_limit, self.inline));
-            self.chain.get_or_insert_with(new).push(work, &buffers);
+            let chain = &mut self.extras.get_or_insert_default().chain;
+            chain.get_or_insert_with(|| Chain::new(self.inline.into())).push(work, &buffers);
             self.fast = Lengths::default();
         } else {
             super::accepted(self.poster.post(work, &buffers))?;
@@ -215,7 +244,8 @@ impl SendQueue {
 
     /// Checks the buffers, and says whether their data must be copied before the call returns.
     fn check(&self, transmit: Transmit, buffers: &[Buffer], len: usize) -> Result<bool> {
-        let SendLimits { inject_size, max_msg_size, .. } = self.limits;
+        let (inject_size, max_msg_size) =
+            (usize::from(self.inject_size), self.max_msg_size as usize);
         let outbound = transmit.verb.is_outbound();
         let injected = outbound && transmit.flags & sys::FI_INJECT != 0;
         let (name, limit) = match injected {
@@ -244,13 +274,15 @@ impl SendQueue {
     }
 
     pub fn chain_is_full(&self) -> bool {
-        self.chain.as_ref().is_some_and(|chain| chain.is_full())
+        self.extras.as_ref().and_then(|extras| extras.chain.as_ref()).is_some_and(Chain::is_full)
     }
 
     /// Posts the held chain. On failure, gives the accepted operations that the device refused.
     pub fn ring_doorbell(&mut self) -> std::result::Result<(), (Error, Vec<SendSlot>)> {
-        let Some(chain) = &mut self.chain else { return Ok(()) };
-        self.fast = Lengths { inline: self.inline, keyed: self.limits.max_msg_size };
+        let Some(Extras { chain: Some(chain), .. }) = self.extras.as_deref_mut() else {
+            return Ok(());
+        };
+        self.fast = Lengths { inline: self.inline.into(), keyed: self.max_msg_size as usize };
         let Err((status, count)) = self.poster.post_chain(chain) else { return Ok(()) };
         super::accepted(status)
             .map_err(|error| (error, self.ring.take_back(count as u32).collect()))

@@ -15,6 +15,7 @@ use crate::{os, sys};
 
 /// The most scatter-gather entries that one operation may have.
 pub const MAX_IOV: usize = 30;
+pub const MAX_INJECT: usize = 4096;
 const DEFAULT_INLINE_SIZE: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -45,7 +46,7 @@ pub const DEFINITIONS: [(&CStr, sys::fi_param_type, &str); 12] = {
         (c"rx_size", INT, "Receive queue size where the hints give none (default: 384)"),
         (c"tx_iov_limit", INT, "Transmit iov_limit where the hints give none (default: 4)"),
         (c"rx_iov_limit", INT, "Receive iov_limit where the hints give none (default: 4)"),
-        (c"inline_size", INT, "The inject_size of every endpoint, up to 4096 (default: 256)"),
+        (c"inline_size", INT, "The inject_size where hints give none, up to 4096 (default: 256)"),
         (c"min_rnr_timer", INT, "Code, 0 to 31, for a sender's wait on a full peer (default: 12)"),
         (c"gid_idx", INT, "GID index for datagrams (default: a routable GID of the port)"),
         (c"device_name", STRING, "Devices to use: names or prefixes, with commas (default: all)"),
@@ -82,8 +83,10 @@ impl Settings {
             tx_iov_limit: reader.number("TX_IOV_LIMIT", sizes.clone()).unwrap_or(4),
             rx_iov_limit: reader.number("RX_IOV_LIMIT", sizes).unwrap_or(4),
             // To stock, 0 means the device's own limit, which only probing would tell.
-            inline_size: (reader.number("INLINE_SIZE", 0..=4096).filter(|&size| size != 0))
-                .unwrap_or(DEFAULT_INLINE_SIZE),
+            inline_size: (reader
+                .number("INLINE_SIZE", 0..=MAX_INJECT as _)
+                .filter(|&size| size != 0))
+            .unwrap_or(DEFAULT_INLINE_SIZE),
             min_rnr_timer: reader.number("MIN_RNR_TIMER", 0..=31).unwrap_or(12),
             gid_index: reader.number("GID_IDX", 0..=u8::MAX),
             devices: reader.list("DEVICE_NAME"),

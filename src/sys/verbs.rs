@@ -73,7 +73,6 @@ pub const RAI_PASSIVE: u32 = 1;
 pub const RAI_NUMERICHOST: u32 = 2;
 pub const RAI_NOROUTE: u32 = 4;
 pub const RAI_FAMILY: u32 = 8;
-pub type __socklen_t = libc::c_uint;
 pub type __u8 = libc::c_uchar;
 pub type __u16 = libc::c_ushort;
 pub type __u32 = libc::c_uint;
@@ -165,10 +164,6 @@ pub const IBV_DEVICE_RC_IP_CSUM: ibv_device_cap_flags = 33554432;
 pub const IBV_DEVICE_RAW_IP_CSUM: ibv_device_cap_flags = 67108864;
 pub const IBV_DEVICE_MANAGED_FLOW_STEERING: ibv_device_cap_flags = 536870912;
 pub type ibv_device_cap_flags = libc::c_uint;
-pub const IBV_FORK_DISABLED: ibv_fork_status = 0;
-pub const IBV_FORK_ENABLED: ibv_fork_status = 1;
-pub const IBV_FORK_UNNEEDED: ibv_fork_status = 2;
-pub type ibv_fork_status = libc::c_uint;
 pub const IBV_ATOMIC_NONE: ibv_atomic_cap = 0;
 pub const IBV_ATOMIC_HCA: ibv_atomic_cap = 1;
 pub const IBV_ATOMIC_GLOB: ibv_atomic_cap = 2;
@@ -1219,7 +1214,6 @@ impl Default for sockaddr_ib {
         }
     }
 }
-pub type socklen_t = __socklen_t;
 pub type sa_family_t = libc::c_ushort;
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -1477,34 +1471,6 @@ impl Default for rdma_cm_event {
         }
     }
 }
-#[repr(C)]
-#[derive(Copy, Clone)]
-pub struct rdma_addrinfo {
-    pub ai_flags: libc::c_int,
-    pub ai_family: libc::c_int,
-    pub ai_qp_type: libc::c_int,
-    pub ai_port_space: libc::c_int,
-    pub ai_src_len: socklen_t,
-    pub ai_dst_len: socklen_t,
-    pub ai_src_addr: *mut sockaddr,
-    pub ai_dst_addr: *mut sockaddr,
-    pub ai_src_canonname: *mut libc::c_char,
-    pub ai_dst_canonname: *mut libc::c_char,
-    pub ai_route_len: usize,
-    pub ai_route: *mut libc::c_void,
-    pub ai_connect_len: usize,
-    pub ai_connect: *mut libc::c_void,
-    pub ai_next: *mut rdma_addrinfo,
-}
-impl Default for rdma_addrinfo {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
 pub const RDMA_OPTION_ID: _bindgen_ty_25 = 0;
 pub const RDMA_OPTION_IB: _bindgen_ty_25 = 1;
 pub type _bindgen_ty_25 = libc::c_uint;
@@ -1535,12 +1501,6 @@ unsafe extern "C" {
         port_num: u8,
         port_attr: *mut _compat_ibv_port_attr,
     ) -> libc::c_int;
-    pub fn ibv_query_gid(
-        context: *mut ibv_context,
-        port_num: u8,
-        index: libc::c_int,
-        gid: *mut ibv_gid,
-    ) -> libc::c_int;
     pub fn _ibv_query_gid_ex(
         context: *mut ibv_context,
         port_num: u32,
@@ -1549,13 +1509,6 @@ unsafe extern "C" {
         flags: u32,
         entry_size: usize,
     ) -> libc::c_int;
-    pub fn _ibv_query_gid_table(
-        context: *mut ibv_context,
-        entries: *mut ibv_gid_entry,
-        max_entries: usize,
-        flags: u32,
-        entry_size: usize,
-    ) -> isize;
     pub fn ibv_query_pkey(
         context: *mut ibv_context,
         port_num: u8,
@@ -1596,14 +1549,18 @@ unsafe extern "C" {
         attr: *mut ibv_qp_attr,
         attr_mask: libc::c_int,
     ) -> libc::c_int;
+    pub fn ibv_query_qp(
+        qp: *mut ibv_qp,
+        attr: *mut ibv_qp_attr,
+        attr_mask: libc::c_int,
+        init_attr: *mut ibv_qp_init_attr,
+    ) -> libc::c_int;
     pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> libc::c_int;
     pub fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah;
     pub fn ibv_destroy_ah(ah: *mut ibv_ah) -> libc::c_int;
     pub fn ibv_attach_mcast(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> libc::c_int;
     pub fn ibv_detach_mcast(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> libc::c_int;
     pub fn ibv_fork_init() -> libc::c_int;
-    pub fn ibv_is_fork_initialized() -> ibv_fork_status;
-    pub fn ibv_event_type_str(event: ibv_event_type) -> *const libc::c_char;
     pub fn rdma_create_event_channel() -> *mut rdma_event_channel;
     pub fn rdma_destroy_event_channel(channel: *mut rdma_event_channel);
     pub fn rdma_create_id(
@@ -1636,14 +1593,11 @@ unsafe extern "C" {
         addr: *mut sockaddr,
         context: *mut libc::c_void,
     ) -> libc::c_int;
-    pub fn rdma_leave_multicast(id: *mut rdma_cm_id, addr: *mut sockaddr) -> libc::c_int;
     pub fn rdma_get_cm_event(
         channel: *mut rdma_event_channel,
         event: *mut *mut rdma_cm_event,
     ) -> libc::c_int;
     pub fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> libc::c_int;
-    pub fn rdma_get_devices(num_devices: *mut libc::c_int) -> *mut *mut ibv_context;
-    pub fn rdma_free_devices(list: *mut *mut ibv_context);
     pub fn rdma_set_option(
         id: *mut rdma_cm_id,
         level: libc::c_int,
@@ -1652,13 +1606,6 @@ unsafe extern "C" {
         optlen: usize,
     ) -> libc::c_int;
     pub fn rdma_migrate_id(id: *mut rdma_cm_id, channel: *mut rdma_event_channel) -> libc::c_int;
-    pub fn rdma_getaddrinfo(
-        node: *const libc::c_char,
-        service: *const libc::c_char,
-        hints: *const rdma_addrinfo,
-        res: *mut *mut rdma_addrinfo,
-    ) -> libc::c_int;
-    pub fn rdma_freeaddrinfo(res: *mut rdma_addrinfo);
     pub fn rdma_init_qp_attr(
         id: *mut rdma_cm_id,
         qp_attr: *mut ibv_qp_attr,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Pd, Region};
 use crate::error::Result;
+use crate::os::memory::page_size;
 use crate::sys;
 
 /// The most scatter-gather entries in one work request.
@@ -76,7 +77,7 @@ impl Buffer {
     /// The first `N` bytes, if there are so many.
     #[inline(always)]
     pub fn head<const N: usize>(self) -> Option<Head<N>> {
-        (self.len >= N).then_some(Head(self.address))
+        (self.len >= N && !self.is_null()).then_some(Head(self.address))
     }
 
     #[inline(always)]
@@ -86,22 +87,29 @@ impl Buffer {
 }
 
 /// The start of a buffer, small enough to keep in a slot.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Head<const N: usize>(usize);
+
+impl<const N: usize> Default for Head<N> {
+    fn default() -> Self {
+        Self(const { &[0_u8; N] }.as_ptr() as usize)
+    }
+}
 
 impl<const N: usize> Head<N> {
     /// What the device wrote there. Read it before the operation's completion is handed on.
     #[inline(always)]
-    pub fn bytes(&self) -> Option<&[u8; N]> {
+    pub fn bytes(&self) -> &[u8; N] {
         // SAFETY: the buffer holds `N` bytes, and stays ours until its completion is handed on.
-        unsafe { (self.0 as *const [u8; N]).as_ref() }
+        unsafe { &*(self.0 as *const [u8; N]) }
     }
 }
 
 /// Registered memory of our own. Its owner keeps it until the work that uses it is over.
 pub struct Arena {
-    region: Region,
-    bytes: Box<[UnsafeCell<u8>]>,
+    _region: Region,
+    all: Buffer,
+    _bytes: Box<[UnsafeCell<u8>]>,
 }
 
 impl Arena {
@@ -113,17 +121,11 @@ impl Arena {
         let start = bytes.as_ptr() as usize + page;
         // SAFETY: the range lies within `bytes`, which is dropped after the region.
         let region = unsafe { Region::register(pd, start, len, sys::IBV_ACCESS_LOCAL_WRITE)? };
-        Ok(Self { region, bytes })
+        let all = Buffer { address: start, len, key: region.lkey() };
+        Ok(Self { _region: region, all, _bytes: bytes })
     }
 
     pub fn all(&self) -> Buffer {
-        let page = page_size();
-        let address = self.bytes.as_ptr() as usize + page;
-        Buffer { address, len: self.bytes.len() - 2 * page, key: self.region.lkey() }
+        self.all
     }
-}
-
-fn page_size() -> usize {
-    // SAFETY: no pointers are passed.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

@@ -11,6 +11,7 @@ macro_rules! thread_safe {
     )+};
 }
 
+pub mod address_handle;
 pub mod async_event;
 pub mod buffer;
 pub mod cm;

@@ -1,4 +1,4 @@
-//! Queue pairs, shared receive queues and address handles.
+//! Queue pairs and shared receive queues.
 
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::sys;
 /// The Q_Key of every datagram endpoint, stock's included.
 pub const QKEY: u32 = 0x1111_1111;
 
-thread_safe!(Qp, Srq, AddressHandle);
+thread_safe!(Qp, Srq);
 
 /// What a QP is made from.
 pub struct QpParts {
@@ -24,12 +24,12 @@ pub struct QpParts {
 
 pub struct Qp {
     raw: NonNull<sys::ibv_qp>,
-    inline: u32,
     _parents: (Arc<Pd>, Arc<DeviceCq>, Arc<DeviceCq>, Option<Arc<Srq>>),
 }
 
 impl Qp {
-    pub fn new(parts: &QpParts, qp_type: u32, cap: sys::ibv_qp_cap) -> Result<Arc<Self>> {
+    /// Also gives the most inline data that it takes.
+    pub fn new(parts: &QpParts, qp_type: u32, cap: sys::ibv_qp_cap) -> Result<(Arc<Self>, u32)> {
         let QpParts { pd, send_cq, recv_cq, srq } = parts;
         let mut attr = sys::ibv_qp_init_attr {
             send_cq: send_cq.raw(),
@@ -42,7 +42,7 @@ impl Qp {
         // SAFETY: everything that `attr` points at is open.
         let raw = created(unsafe { sys::ibv_create_qp(pd.raw(), &mut attr) })?;
         let _parents = (pd.clone(), send_cq.clone(), recv_cq.clone(), srq.clone());
-        Ok(Arc::new(Self { raw, inline: attr.cap.max_inline_data, _parents }))
+        Ok((Arc::new(Self { raw, _parents }), attr.cap.max_inline_data))
     }
 
     pub(super) fn raw(&self) -> *mut sys::ibv_qp {
@@ -52,11 +52,6 @@ impl Qp {
     pub fn number(&self) -> u32 {
         // SAFETY: the QP is open, and its number never changes.
         unsafe { (*self.raw()).qp_num }
-    }
-
-    /// The most bytes that the device copies into a work request.
-    pub fn inline(&self) -> usize {
-        self.inline as usize
     }
 
     pub fn modify(&self, mut attr: sys::ibv_qp_attr, mask: u32) -> Result<()> {
@@ -69,6 +64,16 @@ impl Qp {
         self.modify(sys::ibv_qp_attr { qp_state, ..Default::default() }, sys::IBV_QP_STATE)
     }
 
+    /// Takes a UD QP from the send queue error state back to RTS. mlx5 picks the transition by the
+    /// state that it last queried, and Soft-RoCE has put the whole QP in the error state.
+    pub fn resume_sending(&self) -> Result<()> {
+        let (mut attr, mut initial) = Default::default();
+        let mask = sys::IBV_QP_STATE as i32;
+        // SAFETY: the QP is open, and both structures are writable.
+        checked(unsafe { sys::ibv_query_qp(self.raw(), &mut attr, mask, &mut initial) })?;
+        self.set_state(sys::IBV_QPS_RTS)
+    }
+
     /// Takes a new RC QP to INIT, where it accepts receives. rdma_cm supplies the rest later.
     pub fn start_connected(&self, port: u8) -> Result<()> {
         let access = sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE;
@@ -76,10 +81,14 @@ impl Qp {
         self.initialise(port, attr, sys::IBV_QP_ACCESS_FLAGS)
     }
 
-    /// Takes a new UD QP all the way to RTS.
+    /// Takes a new UD QP to INIT.
     pub fn start_datagram(&self, port: u8) -> Result<()> {
         let attr = sys::ibv_qp_attr { qkey: QKEY, ..Default::default() };
-        self.initialise(port, attr, sys::IBV_QP_QKEY)?;
+        self.initialise(port, attr, sys::IBV_QP_QKEY)
+    }
+
+    /// Takes a UD QP on to RTS. Datagrams may arrive before this returns.
+    pub fn open_to_datagrams(&self) -> Result<()> {
         self.set_state(sys::IBV_QPS_RTR)?;
         let attr = sys::ibv_qp_attr { qp_state: sys::IBV_QPS_RTS, ..Default::default() };
         self.modify(attr, sys::IBV_QP_STATE | sys::IBV_QP_SQ_PSN)
@@ -147,36 +156,4 @@ impl Drop for Srq {
         // SAFETY: its QPs kept it alive, so none is left.
         destroy("shared receive queue", || unsafe { sys::ibv_destroy_srq(self.raw()) });
     }
-}
-
-pub struct AddressHandle {
-    raw: NonNull<sys::ibv_ah>,
-    _pd: Arc<Pd>,
-}
-
-impl AddressHandle {
-    pub fn new(pd: &Arc<Pd>, mut attr: sys::ibv_ah_attr) -> Result<Self> {
-        // SAFETY: the PD is open, and `attr` holds no pointers.
-        let raw = created(unsafe { sys::ibv_create_ah(pd.raw(), &mut attr) })?;
-        Ok(Self { raw, _pd: Arc::clone(pd) })
-    }
-
-    /// The route to one QP behind this handle. Keep the handle for as long as the route is used.
-    pub fn route(&self, qpn: u32) -> Route {
-        Route { handle: self.raw.as_ptr() as usize, qpn }
-    }
-}
-
-impl Drop for AddressHandle {
-    fn drop(&mut self) {
-        // SAFETY: the handle is open.
-        destroy("address handle", || unsafe { sys::ibv_destroy_ah(self.raw.as_ptr()) });
-    }
-}
-
-/// Where a datagram goes: an address handle, by its address, and a QP number.
-#[derive(Clone, Copy)]
-pub struct Route {
-    pub handle: usize,
-    pub qpn: u32,
 }

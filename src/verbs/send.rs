@@ -4,8 +4,9 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::Status;
+use super::address_handle::Route;
 use super::buffer::{Buffer, MAX_SGES};
-use super::qp::{QKEY, Qp, Route};
+use super::qp::{QKEY, Qp};
 use crate::error::{Error, Result};
 use crate::stable::Stable;
 use crate::sys;
@@ -95,36 +96,51 @@ type PostSend = unsafe extern "C" fn(
 pub struct SendPoster {
     raw: *mut sys::ibv_qp,
     post: PostSend,
-    prebuilt: Stable<Prebuilt>,
     _qp: Arc<Qp>,
 }
 
-/// A work request whose list already points at the one entry beside it.
+/// A work request whose list already points at its one entry. Any number of QPs can share it.
+pub struct Prebuilt(Stable<Request>);
+
+impl Prebuilt {
+    pub fn new() -> Self {
+        let mut whole = Stable::new(Request::default());
+        let Request { request, sge, .. } = &mut *whole;
+        (request.sg_list, request.num_sge) = (sge, 1);
+        Self(whole)
+    }
+
+    /// Takes a buffer, which is not empty.
+    #[inline(always)]
+    pub fn load(&mut self, buffer: Buffer) -> Loaded<'_> {
+        self.0.sge = buffer.sge();
+        Loaded(&mut self.0)
+    }
+}
+
+/// A prebuilt request that has its buffer.
+pub struct Loaded<'a>(&'a mut Request);
+
 #[repr(C)]
 #[derive(Default)]
-struct Prebuilt {
+struct Request {
     request: sys::ibv_send_wr,
     sge: sys::ibv_sge,
     refused: *mut sys::ibv_send_wr,
 }
 
-thread_safe!(SendPoster, Chain);
+thread_safe!(SendPoster, Prebuilt, Chain);
 
 impl SendPoster {
     pub fn new(qp: &Arc<Qp>) -> Result<Self> {
         // SAFETY: the QP and its context are open.
         let post = unsafe { (*(*qp.raw()).context).ops.post_send }.ok_or(Error::NOSYS)?;
-        let mut prebuilt = Stable::new(Prebuilt::default());
-        let Prebuilt { request, sge, .. } = &mut *prebuilt;
-        (request.sg_list, request.num_sge) = (sge, 1);
-        Ok(Self { raw: qp.raw(), post, prebuilt, _qp: Arc::clone(qp) })
+        Ok(Self { raw: qp.raw(), post, _qp: Arc::clone(qp) })
     }
 
-    /// Posts one buffer, which is not empty.
     #[inline(always)]
-    pub fn post_one(&mut self, work: Work, buffer: Buffer) -> Status {
-        let Prebuilt { request, sge, refused } = &mut *self.prebuilt;
-        *sge = buffer.sge();
+    pub fn post_one(&mut self, Loaded(whole): Loaded<'_>, work: Work) -> Status {
+        let Request { request, refused, .. } = whole;
         work.fill(request);
         // SAFETY: the QP is open, and `Buffer` vouches for the memory until the completion.
         Status(unsafe { (self.post)(self.raw, request, refused) })
@@ -137,7 +153,7 @@ impl SendPoster {
         let mut request = sys::ibv_send_wr { sg_list, num_sge, ..Default::default() };
         work.fill(&mut request);
         // SAFETY: as in `post_one`.
-        Status(unsafe { (self.post)(self.raw, &mut request, &mut self.prebuilt.refused) })
+        Status(unsafe { (self.post)(self.raw, &mut request, &mut ptr::null_mut()) })
     }
 
     /// Posts a chain with one doorbell, and empties it. On failure, also says how many requests at
@@ -178,10 +194,10 @@ pub struct Chain {
 impl Chain {
     const LIMIT: usize = 64;
 
-    pub fn new(iov_limit: usize, inline: usize) -> Self {
+    pub fn new(inline: usize) -> Self {
         Self {
             requests: Vec::with_capacity(Self::LIMIT),
-            sges: Vec::with_capacity(Self::LIMIT * iov_limit),
+            sges: Vec::with_capacity(Self::LIMIT),
             copies: vec![0; Self::LIMIT * inline].into(),
             inline,
         }

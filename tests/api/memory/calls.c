@@ -9,7 +9,7 @@ TEST(mr_errors_have_their_codes)
 	struct fi_mr_attr keyed = {
 		.mr_iov = iov, .iov_count = 1, .auth_key = &secret, .auth_key_size = 1
 	};
-	uint64_t flags[] = { FI_RMA_EVENT, FI_RMA_PMEM, FI_HMEM_DEVICE_ONLY, FI_HMEM_HOST_ALLOC };
+	uint64_t flags[] = { FI_RMA_EVENT, FI_RMA_PMEM, FI_HMEM_DEVICE_ONLY };
 	struct fid_mr *mr = NULL;
 
 	for (size_t i = 0; i < COUNT(flags); i++)

@@ -123,6 +123,9 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (from == IBV_QPS_ERR && qp->ibv.state != IBV_QPS_ERR && to != IBV_QPS_RESET &&
 	    (to != IBV_QPS_ERR || mask & ~IBV_QP_STATE))
 		return EINVAL;
+	/* mlx5 picks its firmware command by the state that it knows, which only a query updates. */
+	if (from == IBV_QPS_SQE && to == IBV_QPS_RTS && qp->ibv.state != from && !(mask & IBV_QP_CUR_STATE))
+		return EINVAL;
 	if (!masks)
 		return violation(EINVAL, "ibv_modify_qp: no transition from state %d to %d", from, to);
 
