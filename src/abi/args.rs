@@ -14,6 +14,13 @@ pub fn null(name: &str) -> Error {
     refuse!(FI_LOG_CORE, Error::INVAL, "{name} is NULL")
 }
 
+pub fn require_no_flags(flags: u64) -> Result<()> {
+    match flags {
+        0 => Ok(()),
+        _ => Err(refuse!(FI_LOG_CORE, Error::BADFLAGS, "this call takes no flags, not {flags:#x}")),
+    }
+}
+
 /// # Safety
 /// `pointer` is NULL or valid for `'a`.
 #[inline(always)]

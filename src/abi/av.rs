@@ -3,8 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
-use super::args::{Out, array, copy_out, copy_text, input, null};
-use super::domain::require_no_flags;
+use super::args::{Out, array, copy_out, copy_text, input, null, require_no_flags};
 use super::handle::{self, Table, count, guard, object, shared_objects, status};
 use super::info::{read_address, read_text};
 use super::unsupported::{base_ops, enosys};

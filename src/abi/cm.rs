@@ -2,8 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::args::{Out, array, copy_all_out, sized_address};
-use super::domain::require_no_flags;
+use super::args::{Out, array, copy_all_out, require_no_flags, sized_address};
 use super::ep::endpoint;
 use super::handle::{self, Object, Table, object, status};
 use super::info::read_address;

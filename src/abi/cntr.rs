@@ -3,8 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use super::args::{Out, input};
-use super::domain::require_no_flags;
+use super::args::{Out, input, require_no_flags};
 use super::handle::{self, Table, guard, object, shared_objects, status};
 use super::unsupported::base_ops;
 use crate::cntr::Counter;

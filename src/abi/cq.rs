@@ -5,8 +5,7 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::Arc;
 
-use super::args::{Out, error_data, explanation, input, null};
-use super::domain::require_no_flags;
+use super::args::{Out, error_data, explanation, input, null, require_no_flags};
 use super::extension::{FI_RUSTVERBS_CQ_OPS_1, fi_rustverbs_ops_cq};
 use super::handle::{self, Table, count, counted, object, shared_objects, status};
 use super::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Arc;
 
-use super::args::{Out, input};
+use super::args::{Out, input, require_no_flags};
 use super::handle::{self, Table, downcast, object, shared_objects, status};
 use super::unsupported::{base_ops, enosys};
 use super::{atomic, av, cntr, cq, ep, eq, fabric, info, mr, shared};
@@ -72,24 +72,15 @@ pub unsafe extern "C" fn open_with_flags(
     })
 }
 
-pub fn require_no_flags(flags: u64) -> Result<()> {
-    match flags {
-        0 => Ok(()),
-        _ => Err(refuse!(FI_LOG_CORE, Error::BADFLAGS, "this call takes no flags, not {flags:#x}")),
-    }
-}
-
 unsafe extern "C" fn bind(domain: *mut sys::fid, other: *mut sys::fid, flags: u64) -> c_int {
-    // SAFETY: `domain` is open, and `other` is NULL or open.
     status(|| {
-        match unsafe {
+        // SAFETY: `domain` is open, and `other` is NULL or open.
+        let (domain, eq) = unsafe {
             (object::<Arc<Domain>>(domain.cast()), downcast::<Arc<Eq>>(other, &eq::FID_OPS))
-        } {
-            (domain, Some(eq)) => domain.bind_eq(eq, flags),
-            (_, None) => {
-                Err(refuse!(FI_LOG_DOMAIN, Error::INVAL, "a domain binds only to one of our EQs"))
-            }
-        }
+        };
+        let refusal =
+            || refuse!(FI_LOG_DOMAIN, Error::INVAL, "a domain binds only to one of our EQs");
+        domain.bind_eq(eq.ok_or_else(refusal)?, flags)
     })
 }
 

@@ -4,8 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::args::{Out, copy_all_out, input};
-use super::domain::require_no_flags;
+use super::args::{Out, copy_all_out, input, require_no_flags};
 use super::handle::{self, Object, Table, count, downcast, object, status};
 use super::requests::{self, RequestFid};
 use super::shared::{self, ReceiveContext};

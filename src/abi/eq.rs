@@ -5,8 +5,7 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
-use super::args::{Out, array, error_data, explanation, input, null};
-use super::domain::require_no_flags;
+use super::args::{Out, array, error_data, explanation, input, null, require_no_flags};
 use super::handle::{self, Table, count, object, shared_objects, status};
 use super::unsupported::base_ops;
 use super::{fabric, requests};

@@ -3,8 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, OnceLock};
 
-use super::args::{Out, input, null};
-use super::domain::require_no_flags;
+use super::args::{Out, input, null, require_no_flags};
 use super::handle::{self, Object, Table, object, status};
 use super::unsupported::base_ops;
 use crate::domain::{Domain, DomainEq};

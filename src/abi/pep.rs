@@ -3,9 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use super::args::{Out, copy_all_out, input, sized_address};
+use super::args::{Out, copy_all_out, input, require_no_flags, sized_address};
 use super::cm::connection_data;
-use super::domain::require_no_flags;
 use super::ep::{get_size_option, no_option};
 use super::handle::{self, Object, Table, downcast, object, status};
 use super::unsupported::{NO_CM, NO_EP, base_ops};

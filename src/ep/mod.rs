@@ -173,12 +173,15 @@ impl Endpoint {
                 setup.bind_cq(cq, flags)
             }
             Binding::Counter(counter) => {
-                allow("counter", &counter.domain, tally::COUNTED)?;
+                // Programs add the remote kinds whether or not they have `FI_RMA_EVENT`.
+                let remote = sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE;
+                allow("counter", &counter.domain, tally::COUNTED | remote)?;
+                let flags = flags & tally::COUNTED;
                 if flags == 0 {
                     return Err(refuse!(
                         FI_LOG_EP_CTRL,
                         Error::BADFLAGS,
-                        "bind a counter with the operations to count, such as FI_SEND"
+                        "bind a counter with FI_SEND, FI_RECV, FI_READ or FI_WRITE: no other kind is counted"
                     ));
                 }
                 if setup.counters.iter().any(|(kinds, _)| kinds & flags != 0) {

@@ -152,8 +152,8 @@ impl Id {
     }
 
     pub fn bind(&self, address: SockAddr) -> Result<()> {
-        // SAFETY: the identifier is open, and the address outlives the call.
         with_sockaddr(address, |address| {
+            // SAFETY: the identifier is open, and the address outlives the call.
             self.call(|id| unsafe { sys::rdma_bind_addr(id, address) })
         })
     }

@@ -180,3 +180,19 @@ TEST(av_bad_arguments_change_nothing)
 	REFUSED(fi_av_open(p.a->domain, &(struct fi_av_attr){ .name = "shared" }, &av, NULL));
 	REFUSED(fi_av_open(p.a->domain, &(struct fi_av_attr){ .flags = FI_READ }, &av, NULL));
 }
+
+/* On RoCE a handle holds the MAC address that the peer had when it was made. */
+TEST(av_shares_a_port_s_handle_only_while_it_is_in_use, .tags = SIM)
+{
+	struct side *side = open_dgram(DEFAULTS);
+	uint64_t before = simnic()->calls(SIMNIC_ibv_create_ah);
+	struct ud_addr *addrs = neighbours(side, 2);
+	fi_addr_t entries[2];
+
+	for (int round = 1; round <= 300; round++) {
+		CHECK_EQ(fi_av_insert(side->av, addrs, 2, entries, 0, NULL), 2);
+		CHECK_EQ(simnic()->calls(SIMNIC_ibv_create_ah), before + round);
+		OK(fi_av_remove(side->av, entries, 2, 0));
+	}
+	CHECK_EQ(simnic()->live(SIMNIC_AH), 256);
+}

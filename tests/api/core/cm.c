@@ -414,3 +414,37 @@ TEST(cm_between_two_guests, .tags = PAIR)
 			expect_event(side->eq, FI_SHUTDOWN, &side->ep->fid);
 	}
 }
+
+TEST(cm_error_entry_can_be_used_again_as_it_is)
+{
+	static const size_t lens[] = { 4, 40, 0, CM_DATA_SIZE };
+	struct pair p = ready_pair(DEFAULTS);
+	struct fi_eq_err_entry entry = { 0 };
+
+	for (size_t i = 0; i < COUNT(lens); i++) {
+		struct event asked = request(p, enabled_ep(p.a, p.a->info, NULL), NULL, 0);
+
+		fill(p.b->buf, lens[i], i);
+		OK(fi_reject(p.b->pep, asked.info->handle, p.b->buf, lens[i]));
+		await_eq_error(p.a->eq, p.b->eq);
+		CHECK_EQ(fi_eq_readerr(p.a->eq, &entry, 0), sizeof(entry));
+		CHECK_EQ(entry.err_data_size, lens[i]);
+		CHECK_FILLED(entry.err_data, lens[i], i);
+	}
+}
+
+TEST(cm_failed_setname_keeps_the_address)
+{
+	struct side *server = open_server(DEFAULTS);
+	struct name taken = name_of(&server->pep->fid);
+	struct fid_pep *pep;
+
+	OK(fi_passive_ep(server->fabric, server->info, &pep, NULL));
+	OWN(pep);
+	struct name before = name_of(&pep->fid);
+
+	CHECK_EQ(fi_setname(&pep->fid, taken.bytes, taken.len), -FI_EADDRINUSE);
+	check_same_name(name_of(&pep->fid), before);
+	OK(fi_setname(&pep->fid, before.bytes, before.len));
+	check_same_name(name_of(&pep->fid), before);
+}

@@ -187,3 +187,19 @@ TEST(loading_opens_no_device_thread_or_socket, .profile = "roce-v2")
 	CHECK_EQ(entries_in("/proc/self/task"), threads);
 	CHECK(!listens_on(name_server_port()));
 }
+
+TEST(diagnostics_name_a_wrong_address_format, INFO_LOG)
+{
+	struct fi_info *hints = hints_for(FI_EP_DGRAM, DEFAULTS);
+
+	hints->addr_format = FI_SOCKADDR_IN;
+	CHECK_EQ(getinfo_status(hints, NULL, NULL, 0), -FI_ENODATA);
+	CHECK_LOG(OURS, "addr_format", "FI_SOCKADDR_IN", "FI_ADDR_IB_UD");
+}
+
+TEST(diagnostics_print_a_handle)
+{
+	struct side *side = open_side(FI_EP_MSG, DEFAULTS);
+
+	CHECK_WORDS(fi_tostr(&side->txcq->fid, FI_TYPE_FID), text("%p", (void *)side->txcq));
+}

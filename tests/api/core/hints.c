@@ -179,3 +179,40 @@ TEST(hints_may_lack_attribute_structures)
 
 	CHECK_EQ(get_info(&hints, NULL, NULL, 0)->ep_attr->type, FI_EP_DGRAM);
 }
+
+TEST(hints_of_a_modifier_alone_imply_only_its_capability)
+{
+	struct fi_info *hints = hints_for(FI_EP_MSG, DEFAULTS);
+	const uint64_t primary = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+
+	hints->caps = FI_RECV;
+	CHECK_EQ(get_info(hints, NULL, NULL, 0)->caps & primary, FI_MSG | FI_RECV);
+	hints->caps = FI_READ;
+	CHECK_EQ(get_info(hints, NULL, NULL, 0)->caps & primary, FI_RMA | FI_READ);
+}
+
+static void inject_1000(struct fi_info *hints)
+{
+	hints->tx_attr->inject_size = 1000;
+}
+
+TEST_BOTH(hints_may_ask_for_more_than_the_default_inject_size)
+{
+	struct pair p = open_pair(OPTS(.tune = inject_1000));
+	uint8_t data[1000];
+
+	fill(data, sizeof(data), 1);
+	post_recv(p.b, 0, sizeof(data), CTX(1));
+	OK(fi_inject(p.a->ep, data, sizeof(data), p.a->peer));
+	memset(data, 0, sizeof(data));
+	CHECK_EQ(expect_completion(p.b->rxcq, CTX(1)).len, sizeof(data));
+	CHECK_FILLED(p.b->buf, sizeof(data), 1);
+}
+
+TEST(hints_take_a_service_with_spaces_or_empty)
+{
+	struct fi_info *hints = hints_for(FI_EP_MSG, DEFAULTS);
+
+	CHECK_EQ(port_of(get_info(hints, test_addr(), " 7000 ", FI_SOURCE)->src_addr), 7000);
+	CHECK_EQ(port_of(get_info(hints, test_addr(), "", FI_SOURCE)->src_addr), 0);
+}

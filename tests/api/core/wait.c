@@ -176,18 +176,18 @@ TEST(wait_threshold_holds_out_for_a_batch)
 {
 	struct pair p = msg_pair(OPTS(.wait = FI_WAIT_UNSPEC, .wait_cond = FI_CQ_COND_THRESHOLD));
 	struct fi_cq_data_entry entries[8];
-	size_t threshold = 3;
+	const void *threshold = (void *)3;
 
 	for (int i = 0; i < 4; i++)
 		post_recv(p.b, 0, 8, CTX(i));
 	pthread_t sender = start_thread(send_four_slowly, p.a);
 
-	CHECK_EQ(fi_cq_sread(p.b->rxcq, entries, 3, &threshold, -1), 3);
+	CHECK_EQ(fi_cq_sread(p.b->rxcq, entries, 3, threshold, -1), 3);
 	join_thread(sender);
 	for (int i = 0; i < 4; i++)
 		expect_completion(p.a->txcq, p.a);
 	/* At the timeout, what there is comes back. */
-	CHECK_EQ(fi_cq_sread(p.b->rxcq, entries + 3, 5, &threshold, NAP_MS), 1);
+	CHECK_EQ(fi_cq_sread(p.b->rxcq, entries + 3, 5, threshold, NAP_MS), 1);
 	for (int i = 0; i < 4; i++)
 		CHECK_EQ(entries[i].op_context, CTX(i));
 }
@@ -335,4 +335,17 @@ TEST_BOTH(wait_misses_no_wakeup_in_a_rally)
 
 	return_volleys(p.a);
 	join_thread(other);
+}
+
+TEST(wait_threshold_ends_at_a_stranger)
+{
+	struct side *client = open_dgram(DEFAULTS);
+	struct side *server = open_dgram(OPTS(.caps = FI_SOURCE | FI_SOURCE_ERR, .wait = FI_WAIT_FD,
+					      .wait_cond = FI_CQ_COND_THRESHOLD));
+	struct fi_cq_data_entry entries[2];
+
+	post_recv(server, 0, 8, CTX(1));
+	send_byte(client, client->ep, insert(client, name_of(&server->ep->fid)), 1);
+	CHECK_EQ(fi_cq_sread(server->rxcq, entries, 2, (void *)2, -1), -FI_EAVAIL);
+	expect_cq_error(server->rxcq, CTX(1), FI_EADDRNOTAVAIL);
 }

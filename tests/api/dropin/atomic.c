@@ -120,6 +120,15 @@ TEST(atomics_in_every_form, .tags = HEAVY)
 	CHECK_EQ(((uint64_t *)p.b->buf)[8], 42);
 }
 
+TEST(atomics_move_doubles_but_do_not_add_them)
+{
+	struct pair p = msg_pair(WITH_ATOMICS);
+
+	run(p, (struct atomic){ BASE, FI_ATOMIC_WRITE, FI_DOUBLE, .count = 1 }, 0);
+	run(p, (struct atomic){ COMPARE, FI_CSWAP, FI_DOUBLE, .count = 1 }, 0);
+	CHECK_EQ(validity(p.a, (struct atomic){ FETCH, FI_SUM, FI_DOUBLE, .count = 1 }), -FI_EOPNOTSUPP);
+}
+
 /* Stock calls a sum of doubles valid, and then adds their bits as integers. */
 TEST(atomics_work_exactly_when_called_valid, .tags = HEAVY)
 {

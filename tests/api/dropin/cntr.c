@@ -199,3 +199,17 @@ TEST(cntr_refuses_what_it_cannot_do)
 	OK(fi_enable(ep));
 	CHECK_EQ(fi_ep_bind(ep, &cntr->fid, FI_RECV), -FI_EOPBADSTATE);
 }
+
+TEST(cntr_must_be_bound_with_something_to_count)
+{
+	struct side *side = open_side(FI_EP_MSG, DEFAULTS);
+	struct fid_ep *ep = bound_ep(side, side->info, NULL);
+	struct fid_cntr *counter = open_cntr(side, FI_WAIT_NONE);
+	uint64_t flags = 1;
+
+	CHECK_EQ(fi_ep_bind(ep, &counter->fid, 0), -FI_EBADFLAGS);
+	CHECK_EQ(fi_ep_bind(ep, &counter->fid, FI_REMOTE_WRITE), -FI_EBADFLAGS);
+	OK(fi_ep_bind(ep, &counter->fid, FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE));
+	OK(fi_control(&counter->fid, FI_GETOPSFLAG, &flags));
+	CHECK_EQ(flags, 0);
+}

@@ -241,3 +241,13 @@ TEST(sockaddr_ib_connects_with_data, .profile = "ib")
 	expect_event(server->eq, FI_CONNECTED, &server->ep->fid);
 	transfer(client, server, 100);
 }
+
+TEST(op_flags_refuse_delivery_complete)
+{
+	struct pair p = msg_pair(DEFAULTS);
+	uint64_t flags = FI_TRANSMIT | FI_DELIVERY_COMPLETE;
+	struct fid_ep *alias;
+
+	CHECK_EQ(fi_control(&p.a->ep->fid, FI_SETOPSFLAG, &flags), -FI_EBADFLAGS);
+	CHECK_EQ(fi_ep_alias(p.a->ep, &alias, flags), -FI_EBADFLAGS);
+}

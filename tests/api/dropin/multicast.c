@@ -132,3 +132,12 @@ TEST(dgram_cq_has_wait_objects)
 		join_thread(thread);
 	}
 }
+
+TEST(multicast_follows_the_endpoint_s_directions)
+{
+	struct side *side = open_member("239.1.2.99", OPTS(.caps = FI_MULTICAST | FI_RECV));
+	struct fid_mc *mc;
+
+	CHECK_EQ(fi_join(side->ep, side->info->dest_addr, FI_SEND, &mc, NULL), -FI_EINVAL);
+	join_group(side, 0);
+}

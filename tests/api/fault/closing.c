@@ -142,3 +142,18 @@ TEST(close_nothing_and_exit, .tags = HEAVY)
 		join(child);
 	}
 }
+
+TEST(close_waits_in_full_for_only_the_first_stalled_peer)
+{
+	struct pair p = msg_pair(DEFAULTS);
+	struct fid_ep *stalled[] = { p.a->ep, connect_sides(p.a, p.b, NULL).client };
+
+	for (size_t i = 0; i < COUNT(stalled); i++)
+		OK(fi_send(stalled[i], p.a->buf, 8, p.a->desc, 0, CTX(i)));
+	for (size_t i = 0; i < COUNT(stalled); i++) {
+		CLOSE(stalled[i]);
+		expect_cq_error(p.a->txcq, CTX(i), FI_ECANCELED);
+	}
+	CHECK_EQ(LOG_LINES("cancelling", "in 2s"), 1);
+	CHECK_EQ(LOG_LINES("cancelling", "in 200ms"), 1);
+}

@@ -168,3 +168,15 @@ TEST_BOTH(queue_takes_its_whole_depth_and_recovers_from_full, .tags = SIM)
 		expect_outcomes(p.b->rxcq, 0, 200);
 	}
 }
+
+TEST(queue_reports_a_refused_chain_after_what_completed, .tags = SIM)
+{
+	struct pair p = msg_pair(DEFAULTS);
+
+	post_recv(p.b, 0, 8, CTX(0));
+	post_send(p.a, 0, 8, CTX(1));
+	OK(send_with(p.a, 0, 8, CTX(2), FI_MORE));
+	simnic()->fail_nth(SIMNIC_ibv_post_send, 1, ENOMEM);
+	expect_completion(p.a->txcq, CTX(1));
+	expect_cq_error(p.a->txcq, CTX(2), FI_ENOMEM);
+}

@@ -197,3 +197,15 @@ TEST(cache_monitor_ends_with_the_last_domain, .tags = HEAVY)
 		EVENTUALLY(!thread_named("rustverbs-mr"));
 	}
 }
+
+TEST(cache_lets_go_of_unmapped_memory_at_any_registration, .tags = SIM | HEAVY)
+{
+	struct side *side = open_side(FI_EP_MSG, RMA);
+	uint64_t before = simnic()->live(SIMNIC_MR);
+	void *buf = map(LEN);
+
+	key_of(side, buf, LEN, FI_SEND);
+	CHECK_EQ(simnic()->live(SIMNIC_MR), before + 1);
+	key_of(side, map_at(buf, LEN), LEN, FI_REMOTE_WRITE);
+	CHECK_EQ(simnic()->live(SIMNIC_MR), before);
+}
