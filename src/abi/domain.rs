@@ -9,7 +9,7 @@ use super::unsupported::{base_ops, enosys};
 use super::{atomic, av, cntr, cq, ep, eq, fabric, info, mr, shared};
 use crate::domain::Domain;
 use crate::eq::Eq;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::lock::Level;
 use crate::log::refuse;
 use crate::sys;

@@ -108,6 +108,8 @@ impl SockAddr {
         }
     }
 
+    /// Out of line, or the compiler runs it on the payload of a `None`, which valgrind reports.
+    #[inline(never)]
     pub fn port(self) -> u16 {
         match self {
             Self::Ip(addr) => addr.port(),

@@ -117,7 +117,9 @@ fn path(domain: &Domain, address: &UdAddr) -> Result<sys::ibv_ah_attr> {
             "the address has no {part}: is it of this fabric?"
         ));
     }
-    if port.ethernet && family(port.gid) != family(address.gid) {
+    // On RoCE v1 an IPv4 group has an IPv6 multicast GID.
+    if port.ethernet && !address.gid.ip().is_multicast() && family(port.gid) != family(address.gid)
+    {
         return Err(refuse!(
             FI_LOG_AV,
             Error::ADDRNOTAVAIL,

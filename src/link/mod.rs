@@ -3,6 +3,9 @@
 //! It carries out what [`crate::cm::state`] decides. The data path reads one atomic word of it, and
 //! takes its lock only after a failure.
 
+mod events;
+mod steps;
+
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -10,19 +13,18 @@ use parking_lot::Mutex;
 
 use crate::addr::SockAddr;
 use crate::av::index::Key;
-use crate::cm::state::{Action, Input, State};
+use crate::cm::state::{Input, State};
 use crate::cm::wire;
 use crate::domain::Domain;
-use crate::eq::event::{Body, Cause, Failure};
+use crate::eq::event::Failure;
 use crate::eq::{Eq, Handler, Subscription};
 use crate::error::{Error, Result};
-use crate::log::{log, refuse};
+use crate::log::refuse;
 use crate::monitor::QpWatcher;
-use crate::verbs::async_event::AsyncEvent;
-use crate::verbs::cm::{self, Id, Offer};
+use crate::verbs::cm::Id;
 use crate::verbs::qp::Qp;
 use crate::wait::Watch;
-use crate::{av, settings, socket, sys};
+use crate::{av, socket, sys};
 
 const UNCONNECTED: u8 = 0;
 const OPEN: u8 = 1;
@@ -275,102 +277,6 @@ impl Link {
             attached.eq.as_ref().inspect(|eq| eq.purge(self.fid()));
         }
     }
-
-    /// Runs the state machine. `failure` is what to report if the input leads to an error entry.
-    fn feed(&self, inner: &mut Inner, input: Input, mut failure: Failure) {
-        let mut next = Some(input);
-        while let Some(input) = next.take() {
-            let actions;
-            (inner.state, actions) = inner.state.step(input);
-            for &action in actions {
-                match self.perform(inner, action, &mut failure) {
-                    Ok(()) if action == Action::Establish => next = Some(Input::Established),
-                    Ok(()) => {}
-                    Err(error) => (next, failure) = (Some(Input::Failed), Failure::system(error)),
-                }
-            }
-        }
-    }
-
-    fn perform(&self, inner: &mut Inner, action: Action, failure: &mut Failure) -> Result<()> {
-        let body = match action {
-            Action::ResolveRoute => return inner.resolve_route(),
-            Action::SendRequest => return inner.send_request(),
-            Action::Establish => return inner.ready_qp().and_then(|()| inner.id()?.establish()),
-            Action::HangUp => {
-                self.phase.store(ENDED, Ordering::SeqCst);
-                inner.hang_up();
-                return Ok(());
-            }
-            Action::ReportConnected => {
-                self.phase.store(OPEN, Ordering::Release);
-                let data = inner.opening.take().unwrap_or_default().data;
-                Body::Connection { kind: sys::FI_CONNECTED, data }
-            }
-            Action::ReportShutdown => Body::Connection { kind: sys::FI_SHUTDOWN, data: Vec::new() },
-            Action::ReportError => {
-                log!(FI_LOG_WARN, FI_LOG_EP_CTRL, "endpoint failed: {}", failure.cause.explain());
-                Body::Error(Failure { data: std::mem::take(&mut failure.data), ..*failure })
-            }
-        };
-        // A datagram endpoint need not have an EQ.
-        inner.eq().ok().inspect(|eq| eq.post(self.fid(), body));
-        Ok(())
-    }
-}
-
-impl Handler for Link {
-    fn on_cm_event(&self, event: cm::Event) {
-        let mut guard = self.inner.lock();
-        let Some(inner) = guard.as_mut() else { return };
-        let data = wire::unframe(&event.private_data).to_vec();
-        let cause = Cause::of_status(event.status);
-        let error = if event.status < 0 { Error::new(event.status) } else { Error::CONNABORTED };
-        let mut failure = Failure::new(error, cause);
-        let input = match event.kind {
-            sys::RDMA_CM_EVENT_ADDR_RESOLVED => Input::AddressResolved,
-            sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Input::RouteResolved,
-            // iWARP has no response step: the peer's data comes with the last event.
-            kind @ (sys::RDMA_CM_EVENT_CONNECT_RESPONSE | sys::RDMA_CM_EVENT_ESTABLISHED) => {
-                if let (State::Connecting, Some(opening)) = (inner.state, &mut inner.opening) {
-                    opening.data = data;
-                }
-                let last = kind == sys::RDMA_CM_EVENT_ESTABLISHED;
-                if last { Input::Established } else { Input::Response }
-            }
-            sys::RDMA_CM_EVENT_DISCONNECTED => Input::Disconnected,
-            sys::RDMA_CM_EVENT_REJECTED => {
-                failure = Failure { error: Error::CONNREFUSED, cause, data };
-                Input::Failed
-            }
-            sys::RDMA_CM_EVENT_ADDR_ERROR
-            | sys::RDMA_CM_EVENT_ROUTE_ERROR
-            | sys::RDMA_CM_EVENT_CONNECT_ERROR
-            | sys::RDMA_CM_EVENT_UNREACHABLE => Input::Failed,
-            sys::RDMA_CM_EVENT_DEVICE_REMOVAL => {
-                let monitor = Arc::clone(&inner.domain.monitor);
-                drop(guard);
-                return monitor.fail();
-            }
-            _ => return,
-        };
-        self.feed(inner, input, failure);
-    }
-}
-
-impl QpWatcher for Link {
-    fn on_async_event(&self, event: AsyncEvent) {
-        match event {
-            AsyncEvent::Fatal => self.input(Input::Failed, Failure::system(Error::NODEV)),
-            // Either event means that the QP is in the error state.
-            _ => {
-                if matches!(event, AsyncEvent::LastWqeReached(_)) {
-                    self.last_wqe_reached.store(true, Ordering::Release);
-                }
-                self.fail();
-            }
-        }
-    }
 }
 
 impl Inner {
@@ -404,69 +310,5 @@ impl Inner {
             ));
         }
         Ok(())
-    }
-
-    /// The identifier; if there is none yet, a new one bound to an address of `format`. Without a
-    /// source of that format, one of the port's own keeps the route on this domain's device.
-    fn bound_id(&mut self, format: u32) -> Result<&Id> {
-        if self.id.is_none() {
-            let given = self.source().filter(|source| source.format() == format);
-            let of_port =
-                self.domain.port.connection_addresses().find(|address| address.format() == format);
-            let source = given.or(of_port).unwrap_or_else(|| SockAddr::wildcard(format));
-            self.id = Some(socket::bound(self.eq().ok(), &source)?);
-        }
-        self.id()
-    }
-
-    fn resolve_route(&self) -> Result<()> {
-        let (device, ours) = (self.id()?.device()?, &self.domain.port.device);
-        if device != *ours {
-            return Err(refuse!(
-                FI_LOG_EP_CTRL,
-                Error::NODEV,
-                "the peer is reached through {device}, but this endpoint's domain is {ours}"
-            ));
-        }
-        self.id()?.resolve_route()
-    }
-
-    fn offer<'a>(&'a self, private_data: &'a [u8]) -> Result<Offer<'a>> {
-        let Attached { qp, shared_receive, .. } = self.attached()?;
-        Ok(Offer { qp, shared_receive: *shared_receive, private_data })
-    }
-
-    fn send_request(&mut self) -> Result<()> {
-        let mut data = std::mem::take(&mut self.opening()?.data);
-        let local = self.id()?.local_address()?;
-        if let (SockAddr::Ib(_), Some(peer)) = (local, self.peer) {
-            data = wire::ib_request(local.port(), local.host().0, peer.host().0, &data);
-        }
-        self.id()?.connect(&self.offer(&data)?)
-    }
-
-    /// Takes the QP to RTS, on the path and with the peer that rdma_cm has settled.
-    fn ready_qp(&self) -> Result<()> {
-        let device = self.domain.device();
-        let most = |limit: i32| limit.clamp(0, u8::MAX.into()) as u8;
-        for state in [sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS] {
-            let (mut attr, mask) = self.id()?.qp_attr(state)?;
-            attr.max_dest_rd_atomic = attr.max_dest_rd_atomic.min(most(device.max_qp_rd_atom));
-            attr.max_rd_atomic = attr.max_rd_atomic.min(most(device.max_qp_init_rd_atom));
-            attr.min_rnr_timer = settings::get().min_rnr_timer;
-            self.attached()?.qp.modify(attr, mask)?;
-        }
-        Ok(())
-    }
-
-    /// Flushes the QP and tells the peer. Nothing more can be done about a call that fails here.
-    fn hang_up(&self) {
-        // An iWARP send completes once TCP has taken it, and the error state would reset the stream.
-        if self.domain.pd.context().is_iwarp() && self.id().and_then(Id::disconnect).is_ok() {
-            return;
-        }
-        let _ = self.attached().and_then(|attached| attached.qp.set_state(sys::IBV_QPS_ERR));
-        // Before the handshake is over, a rejection is the way to end it.
-        let _ = self.id().and_then(|id| id.disconnect().or_else(|_| id.reject(&wire::frame(&[]))));
     }
 }
