@@ -39,7 +39,9 @@ impl Book {
         let handles = Handles::new(domain);
         let usual = Remainder { pkey: domain.port.pkey, service: 0, padding: [0; _] };
         let (sockets, unusual, free) = Default::default();
-        Self { sockets, unusual, usual, end: 0, free, handles }
+        // Before libfabric 2.6, rxd takes an address of 0 for none.
+        let end = domain.info.is_layered().into();
+        Self { sockets, unusual, usual, end, free, handles }
     }
 
     fn take_entry(&mut self) -> usize {

@@ -17,6 +17,10 @@ use crate::sys;
 
 /// From libfabric 2.2. Older releases pass the bit on unread.
 const FI_RESCAN: u64 = 1 << 35;
+/// The flag with which rxm and rxd ask for a provider to build on.
+const CORE_ONLY: u64 = 1 << 59;
+/// A provider-specific domain mode, which takes that flag to `fi_domain`. Neither layer shows it.
+const LAYERED: u64 = 1 << 60;
 
 pub struct Request<'a> {
     pub api_version: u32,
@@ -35,6 +39,11 @@ impl Info {
         hints
     }
 
+    /// Whether this is a result that rxm or rxd asked for.
+    pub fn is_layered(&self) -> bool {
+        self.domain.mode & LAYERED != 0
+    }
+
     /// Narrows hints to the endpoints that a domain open on `port` can take.
     pub fn restrict_to(&mut self, kind: Kind, port: &Port) {
         self.domain.name.get_or_insert_with(|| port.domain_name(kind));
@@ -46,12 +55,16 @@ impl Info {
 
 pub fn search(request: &Request<'_>) -> Result<Vec<Info>> {
     let inventory = Inventory::current(request.flags & FI_RESCAN != 0);
-    search_in(&inventory, settings::get(), request).map_err(|reasons| {
+    let mut found = search_in(&inventory, settings::get(), request).map_err(|reasons| {
         for reason in reasons {
             log!(FI_LOG_INFO, FI_LOG_CORE, "{reason}");
         }
         Error::NODATA
-    })
+    })?;
+    if request.flags & CORE_ONLY != 0 {
+        found.iter_mut().for_each(|info| info.domain.mode |= LAYERED);
+    }
+    Ok(found)
 }
 
 /// The results, or a line for each device on why it has none.

@@ -32,6 +32,8 @@ static struct pair introduce(struct side *a, struct side *b)
 {
 	a->peer = insert(a, name_of(&b->ep->fid));
 	b->peer = insert(b, name_of(&a->ep->fid));
+	check_same_name(lookup(a->av, a->peer), name_of(&b->ep->fid));
+	CHECK_EQ(a->info->domain_attr->mode, 0);
 	return (struct pair){ a, b };
 }
 
