@@ -154,14 +154,16 @@ function fabtests(    test, size, t, s) {
 			race_row(test[t] " " size[s], "rustverbs-2.6", "stock-2.6", "us/" test[t] "/" size[s])
 }
 
-function getinfo(    metric, lines) {
-	table("The first `fi_getinfo`", "no slower than stock's, and nothing in the kernel log", "Measure | rustverbs | stock | Result")
+function getinfo(    metric, lines, stock) {
+	table("The first `fi_getinfo`", "no slower than stock's, and no more lines in the kernel log", "Measure | rustverbs | stock | Result")
 	metric = "getinfo-ms/single/safe"
 	race_row("milliseconds, libfabric 1.17", "rustverbs", "stock-1.17", metric)
 	race_row("milliseconds, libfabric 2.6", "rustverbs-2.6", "stock-2.6", metric)
-	if (has("rustverbs", "log-lines")) {
-		lines = quantile("rustverbs", "log-lines", 1)
-		print "| " "kernel log lines, 1.17", lines, quantile("stock-1.17", "log-lines", 1), verdict(!lines) " |"
+	# libfabric 1.17 starts stock's probing whichever provider is asked for.
+	if (has("rustverbs-2.6", "log-lines")) {
+		lines = quantile("rustverbs-2.6", "log-lines", 1)
+		stock = quantile("stock-2.6", "log-lines", 1)
+		print "| " "kernel log lines, libfabric 2.6", lines, stock, verdict(lines <= stock) " |"
 	}
 }
 

@@ -27,7 +27,8 @@ bench_as() {
 # count CONTENDER JOB...
 count() {
 	local dumps=$profiles/$1 dump job
-	local tool=(valgrind -q --tool=callgrind --instr-atstart=no --compress-strings=no
+	# valgrind has no userfaultfd, and says so at length.
+	local tool=(env FI_MR_CACHE_MONITOR=disabled valgrind -q --tool=callgrind --instr-atstart=no --compress-strings=no
 		--callgrind-out-file="$dumps/dump")
 	mkdir -p "$dumps"
 	bench_as "$1" instructions "${@:2}"
@@ -57,7 +58,7 @@ section_time() { interleave 9 "${contenders[*]}" bench_as time {single,window}/{
 
 section_threads() { interleave 5 "${contenders[*]}" bench_as threads window/safe; }
 
-section_more() { interleave 5 "${contenders[*]}" bench_as time {window,more}/domain; }
+section_more() { interleave 15 "${contenders[*]}" bench_as time {window,more}/domain; }
 
 section_device() { BENCH_RUNS=1 interleave 1 "${contenders[*]}" bench_as device {inject,more}/domain; }
 
@@ -104,8 +105,8 @@ fabtest() {
 
 fabtests_as() {
 	local sizes options
-	for sizes in '-S l:8,4096 -I 1000' '-S l:65536,1048576 -I 16'; do
-		read -ra options <<<"$sizes -w 4 -W 16"
+	for sizes in '-S l:8,4096 -I 2000 -w 200' '-S l:65536,1048576 -I 16 -w 4'; do
+		read -ra options <<<"$sizes -W 16"
 		fabtest "$1" msg-latency fi_msg_pingpong "${options[@]}"
 		fabtest "$1" msg-stream fi_msg_bw "${options[@]}"
 		fabtest "$1" rma-stream fi_rma_bw -e msg -o write "${options[@]}"
@@ -120,5 +121,5 @@ section_fabtests() {
 	local fabtest_port=20000 fabtest_address
 	fabtest_address=$(as stock-1.17 fi_info -t FI_EP_MSG -a FI_SOCKADDR_IN -v |
 		sed -n 's|.*src_addr: fi_sockaddr_in://\(.*\):.*|\1|p' | sed -n 1p)
-	interleave 3 'rustverbs-2.6 stock-2.6' fabtests_as
+	interleave 5 'rustverbs-2.6 stock-2.6' fabtests_as
 }

@@ -103,13 +103,11 @@ fn deliver_message<const DATA: bool, O: Output>(
     out: &mut O,
 ) -> Option<()> {
     let (key, slot) = queue.slots.find(WorkId(wc.wr_id))?;
-    let name = match O::NAMING {
-        Naming::Source => owner.sources.known_peer()?,
-        _ => unsourced::<O>(owner),
-    };
+    let source = if O::NAMING == Naming::Source { Some(owner.sources.known_peer()?) } else { None };
     let completion = received::<DATA>(slot, wc);
     queue.slots.release(key);
-    out.push(completion, name);
+    out.stage(completion);
+    out.commit(source.unwrap_or_else(|| unsourced::<O>(owner)));
     Some(())
 }
 
