@@ -73,6 +73,13 @@ profiles! {
     suite_with_one_sge: "one-sge",
 }
 
+#[test]
+fn simulated_nic_keeps_its_own_rules() {
+    LazyLock::force(&BUILT);
+    let output = run(Command::new("make").args(["-s", "-C", "tests/simnic", "check"]));
+    assert!(output.ends_with(" passed, 0 failed\n"), "{output}");
+}
+
 /// A simulated NIC that only our provider could use would prove little.
 #[test]
 fn stock_provider_passes_the_basic_transfers() {
