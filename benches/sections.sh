@@ -56,7 +56,7 @@ section_quick() { BENCH_RUNS=1 interleave 1 'rustverbs stock-1.17' count "${five
 
 section_time() { interleave 9 "${contenders[*]}" bench_as time {single,window}/{domain,safe}; }
 
-section_threads() { interleave 5 "${contenders[*]}" bench_as threads window/safe; }
+section_threads() { interleave 21 "${contenders[*]}" bench_as threads window/safe; }
 
 section_more() { interleave 15 "${contenders[*]}" bench_as time {window,more}/domain; }
 
