@@ -8,11 +8,16 @@ pub struct WrappingArray<T> {
     mask: u32,
 }
 
-impl<T: Clone + Default> WrappingArray<T> {
+impl<T: Default> WrappingArray<T> {
     /// An array of at least `len` elements, and at least one.
     pub fn new(len: u32) -> Self {
         let len = len.checked_next_power_of_two().unwrap_or(1 << 31);
-        Self { elements: vec![T::default(); len as usize].into(), mask: len - 1 }
+        Self { elements: (0..len).map(|_| T::default()).collect(), mask: len - 1 }
+    }
+
+    #[inline(always)]
+    pub fn as_slice(&self) -> &[T] {
+        &self.elements
     }
 }
 

@@ -10,6 +10,7 @@ use super::extension::{FI_RUSTVERBS_CQ_OPS_1, fi_rustverbs_ops_cq};
 use super::handle::{self, Table, count, counted, object, shared_objects, status};
 use super::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};
 use super::unsupported::base_ops;
+use crate::cq::entry::Output;
 use crate::cq::read::Attempt;
 use crate::cq::{Cq, entry};
 use crate::domain::Domain;
@@ -115,21 +116,23 @@ unsafe fn read_into<const LOCKS: bool, F: Format, N: Names>(
     unsafe {
         let cq = &**object::<Arc<Cq>>(fid);
         let Some(mut out) = Buffers::<F, N>::new(entries.cast(), total, names) else {
-            return read_generally::<LOCKS, F, N>(cq, entries, total, names);
+            return read_generally::<LOCKS, F, N>(cq, entries, total, names, 0);
         };
         // The first tier cannot panic, so it goes without the guard.
         match cq.try_read(Fixed::<LOCKS>::assume(), &mut out) {
             Attempt::Read(count) => count as isize,
             Attempt::Empty => -(Error::AGAIN.number() as isize),
-            Attempt::Declined => read_generally::<LOCKS, F, N>(cq, entries, total, names),
+            Attempt::Declined => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),
             Attempt::Unfinished(count) => {
                 let (entries, names) = out.position();
-                read_generally::<LOCKS, F, N>(cq, entries.cast(), count, names)
+                read_generally::<LOCKS, F, N>(cq, entries.cast(), count, names, out.written())
             }
         }
     }
 }
 
+/// Goes on with a read that has `written` entries so far.
+///
 /// # Safety
 /// As for [`read_into`].
 #[cold]
@@ -139,6 +142,7 @@ unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
     entries: *mut c_void,
     total: usize,
     names: *mut N::Name,
+    written: usize,
 ) -> isize {
     // SAFETY: as in `read_into`. A read of no entries needs no buffers.
     count(|| unsafe {
@@ -149,7 +153,11 @@ unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
         };
         let out = Buffers::<F, N>::new(entries, total, names)
             .ok_or_else(|| null("a buffer for the entries"))?;
-        cq.read(Fixed::<LOCKS>::assume(), out)
+        match cq.read(Fixed::<LOCKS>::assume(), out) {
+            // What stopped it is still there for the next read.
+            Err(_) if written > 0 => Ok(written),
+            more => more.map(|more| written + more),
+        }
     })
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use crate::wrapping::WrappingArray;
+
 /// Each size is a new array of atomics. The old ones stay, since a reader may still be in one;
 /// as sizes at least double, they take no more memory than the newest.
 pub struct Growing<T: Send + Sync> {
@@ -10,29 +12,29 @@ pub struct Growing<T: Send + Sync> {
 }
 
 struct Generation<T> {
-    array: Box<[T]>,
+    array: WrappingArray<T>,
     /// NULL in the first.
     older: *mut Generation<T>,
 }
 
 impl<T: Send + Sync + Default> Growing<T> {
     pub fn new() -> Self {
-        let first = Generation { array: Box::default(), older: std::ptr::null_mut() };
+        let first = Generation { array: WrappingArray::new(1), older: std::ptr::null_mut() };
         Self { newest: AtomicPtr::new(Box::into_raw(Box::new(first))) }
     }
 
     #[inline(always)]
-    pub fn get(&self) -> &[T] {
+    pub fn get(&self) -> &WrappingArray<T> {
         // SAFETY: a generation is complete before it is published, and lives as long as `self`.
         unsafe { &(*self.newest.load(Ordering::Acquire)).array }
     }
 
     /// Makes the array at least `len` long. If it must grow, `carry` fills the new from the old.
     /// The caller is the only writer.
-    pub fn reserve(&self, len: usize, carry: impl FnOnce(&[T], &[T])) {
-        let old = self.get();
+    pub fn reserve(&self, len: usize, carry: impl FnOnce(&[T], &WrappingArray<T>)) {
+        let old = self.get().as_slice();
         if len > old.len() {
-            let array: Box<[T]> = (0..len.max(2 * old.len())).map(|_| T::default()).collect();
+            let array = WrappingArray::new(len.try_into().unwrap_or(u32::MAX));
             carry(old, &array);
             let older = self.newest.load(Ordering::Relaxed);
             self.newest

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use super::growing::Growing;
 use crate::lock::Threading;
+use crate::wrapping::WrappingArray;
 
 const NONE: u64 = crate::sys::FI_ADDR_NOTAVAIL;
 
@@ -31,11 +32,11 @@ impl Key {
     }
 
     #[inline(always)]
-    fn hash(self) -> usize {
+    fn hash(self) -> u32 {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
         let word = self.host[0] ^ self.host[1] ^ u64::from(self.number);
         let product = u128::from(word) * u128::from(ODD);
-        (product as u64 ^ (product >> 64) as u64) as usize
+        (product as u64 ^ (product >> 64) as u64) as u32
     }
 }
 
@@ -69,24 +70,23 @@ impl Cell {
     }
 }
 
+type Cells = WrappingArray<Cell>;
+
 /// The position and `entry` of the cell where `found` first holds, or else of the empty one that
-/// ends `key`'s run. `None` if there are no cells.
-#[inline(always)]
-fn probe(cells: &[Cell], key: Key, found: impl Fn(&Cell) -> bool) -> Option<(usize, u32)> {
+/// ends `key`'s run.
+fn probe(cells: &Cells, key: Key, found: impl Fn(&Cell) -> bool) -> (u32, u32) {
     let mut position = key.hash();
     loop {
-        position &= cells.len().wrapping_sub(1);
-        let cell = cells.get(position)?;
-        let entry = cell.entry.load(Relaxed);
-        if entry == 0 || found(cell) {
-            return Some((position, entry));
+        let entry = cells[position].entry.load(Relaxed);
+        if entry == 0 || found(&cells[position]) {
+            return (position, entry);
         }
-        position += 1;
+        position = position.wrapping_add(1);
     }
 }
 
-fn place(cells: &[Cell], item: (Key, u32)) {
-    probe(cells, item.0, |_| false).inspect(|&(position, _)| cells[position].store(item));
+fn place(cells: &Cells, item: (Key, u32)) {
+    cells[probe(cells, item.0, |_| false).0].store(item);
 }
 
 pub struct Index {
@@ -113,10 +113,9 @@ impl Index {
     #[inline(always)]
     pub fn find(&self, threading: impl Threading, key: Key) -> u64 {
         let before = self.start_reading(threading);
-        let cells = self.cells.get();
         // Most keys are in their first cell.
-        if let Some(cell) = cells.get(key.hash() & cells.len().wrapping_sub(1))
-            && cell.has(key)
+        let cell = &self.cells.get()[key.hash()];
+        if cell.has(key)
             && let entry @ 1.. = cell.entry.load(Relaxed)
             && self.is_unchanged(before)
         {
@@ -132,9 +131,9 @@ impl Index {
         let key = Key { host: [low, high], number };
         loop {
             let before = self.start_reading(threading);
-            let end = probe(self.cells.get(), key, |cell| cell.has(key));
+            let (_, entry) = probe(self.cells.get(), key, |cell| cell.has(key));
             if self.is_unchanged(before) {
-                return end.and_then(|(_, entry)| entry.checked_sub(1)).map_or(NONE, u64::from);
+                return entry.checked_sub(1).map_or(NONE, u64::from);
             }
             std::hint::spin_loop();
         }
@@ -153,7 +152,7 @@ impl Index {
         before == self.started.load(Relaxed)
     }
 
-    fn change(&self, change: impl FnOnce(&[Cell])) {
+    fn change(&self, change: impl FnOnce(&Cells)) {
         self.started.fetch_add(1, Relaxed);
         fence(Release);
         change(self.cells.get());
@@ -162,31 +161,27 @@ impl Index {
 
     /// Adds a key. `total` is at least how many the table then holds.
     pub fn insert(&self, key: Key, entry: u32, total: usize) {
-        self.cells.reserve(
-            (2 * total + 1).next_power_of_two().max(Self::FEWEST_CELLS),
-            |old, new| {
-                old.iter().filter_map(Cell::load).for_each(|item| place(new, item));
-            },
-        );
+        self.cells.reserve((2 * total + 1).max(Self::FEWEST_CELLS), |old, new| {
+            old.iter().filter_map(Cell::load).for_each(|item| place(new, item));
+        });
         self.change(|cells| place(cells, (key, entry)));
     }
 
     pub fn remove(&self, key: Key, entry: u32) {
         self.change(|cells| {
-            let Some((mut hole, 1..)) = probe(cells, key, |cell| cell.load() == Some((key, entry)))
+            let (mut hole, 1..) = probe(cells, key, |cell| cell.load() == Some((key, entry)))
             else {
                 return;
             };
             // Pull later items of the run back over the hole, unless that puts them before their home.
-            let mask = cells.len() - 1;
-            let mut position = (hole + 1) & mask;
+            let mask = cells.as_slice().len() as u32 - 1;
+            let mut position = hole.wrapping_add(1);
             while let Some(item) = cells[position].load() {
-                if position.wrapping_sub(item.0.hash()) & mask >= position.wrapping_sub(hole) & mask
-                {
+                if position.wrapping_sub(item.0.hash()) & mask >= position.wrapping_sub(hole) {
                     cells[hole].store(item);
                     hole = position;
                 }
-                position = (position + 1) & mask;
+                position = position.wrapping_add(1);
             }
             cells[hole].entry.store(0, Relaxed);
         });
@@ -223,11 +218,9 @@ mod tests {
             let keys = || (0..100_000).map(|n| key(n / qps, 17 + n % qps));
             keys().zip(0..).for_each(|(key, entry)| index.insert(key, entry, entry as usize + 1));
             let cells = index.cells.get();
-            let distance = |key: Key| {
-                probe(cells, key, |cell| cell.has(key)).unwrap().0.wrapping_sub(key.hash())
-                    % cells.len()
-            };
-            assert!(keys().map(distance).sum::<usize>() < 50_000, "{qps} QPs a host");
+            let distance =
+                |key: Key| probe(cells, key, |cell| cell.has(key)).0.wrapping_sub(key.hash());
+            assert!(keys().map(distance).sum::<u32>() < 50_000, "{qps} QPs a host");
         }
     }
 

@@ -37,7 +37,10 @@ impl Routes {
     #[inline(always)]
     fn cell(&self, entry: usize) -> Option<&Cell> {
         // SAFETY: a chunk is complete before it is published, and lives as long as `self`.
-        Some(&unsafe { self.0.get().get(entry / CHUNK)?.load(Acquire).as_ref() }?[entry % CHUNK])
+        Some(
+            &unsafe { self.0.get().as_slice().get(entry / CHUNK)?.load(Acquire).as_ref() }?
+                [entry % CHUNK],
+        )
     }
 
     #[inline(always)]
@@ -54,10 +57,12 @@ impl Routes {
     pub fn set(&self, entry: usize, (key, route): (u32, Route)) {
         if self.cell(entry).is_none() {
             self.0.reserve(entry / CHUNK + 1, |old, new| {
-                old.iter().zip(new).for_each(|(old, new)| new.store(old.load(Relaxed), Relaxed));
+                old.iter()
+                    .zip(new.as_slice())
+                    .for_each(|(old, new)| new.store(old.load(Relaxed), Relaxed));
             });
             let chunk = Box::new(std::array::from_fn(|_| Cell::default()));
-            self.0.get()[entry / CHUNK].store(Box::into_raw(chunk), Release);
+            self.0.get().as_slice()[entry / CHUNK].store(Box::into_raw(chunk), Release);
         }
         if let Some(cell) = self.cell(entry) {
             cell.key.store(key, Relaxed);
@@ -73,7 +78,8 @@ impl Routes {
 
 impl Drop for Routes {
     fn drop(&mut self) {
-        let chunks = self.0.get().iter().map(|chunk| chunk.swap(ptr::null_mut(), Relaxed));
+        let chunks =
+            self.0.get().as_slice().iter().map(|chunk| chunk.swap(ptr::null_mut(), Relaxed));
         // SAFETY: each chunk is a leaked box that the newest array holds once, and no reader is left.
         chunks
             .filter(|chunk| !chunk.is_null())

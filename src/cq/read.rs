@@ -19,8 +19,8 @@ pub enum Attempt {
     Empty,
     /// It did not poll, and the read is up to [`Cq::read`].
     Declined,
-    /// It polled but wrote nothing, and [`Cq::read`] should go on for so many entries. That is never
-    /// more than were asked for, and spares the first tier from keeping that number.
+    /// It polled, and [`Cq::read`] should go on for so many more entries. There is always room for
+    /// them, which spares the first tier from keeping the number that was asked for.
     Unfinished(usize),
 }
 
@@ -49,9 +49,9 @@ impl Cq {
                     if table.deliver_simply(threading, wc, out).is_none() {
                         std::hint::cold_path();
                         let start = (rest.as_ptr().addr() - first) / size_of_val(wc);
-                        let unsettled = start..start + rest.len();
-                        state.leave(unsettled);
-                        break;
+                        let left = rest.len();
+                        state.leave(start..start + left);
+                        return Attempt::Unfinished(left);
                     }
                     rest = later;
                 }
@@ -59,7 +59,7 @@ impl Cq {
             Err(_) => {}
         }
         match out.written() {
-            0 => Attempt::Unfinished(state.unsettled.len().max(1)),
+            0 => Attempt::Unfinished(1),
             written => Attempt::Read(written),
         }
     }

@@ -68,9 +68,14 @@ impl Endpoint {
         let mut guard = self.setup.lock();
         let Some(setup) = guard.as_deref() else { return Ok(()) };
         let (mut live, _counted_cqs) = self.build(setup)?;
-        let unused =
-            setup.av.is_some() || setup.stx.is_some() || setup.srx.is_some() != live.srx.is_some();
-        let keep = unused || !setup.counters.is_empty() || !setup.lowered.is_empty();
+        let only_in_setup = [
+            setup.av.is_some(),
+            setup.stx.is_some(),
+            setup.srx.is_some() && live.srx.is_none(),
+            !setup.counters.is_empty(),
+            !setup.lowered.is_empty(),
+        ];
+        let keep = only_in_setup.contains(&true);
         live.rare =
             guard.take().filter(|_| keep).map(|setup| Box::new(Rare { setup, _counted_cqs }));
         self.live.get_or_init(|| live);

@@ -143,3 +143,18 @@ TEST_BOTH(cq_any_size_serves)
 		transfer(p.a, p.b, 8);
 	}
 }
+
+/* The simulated NIC completes each message within its post. */
+TEST_BOTH(cq_one_read_takes_entries_of_every_kind, .tags = SIM)
+{
+	struct pair p = open_pair(DEFAULTS);
+	struct fi_cq_data_entry entries[8];
+
+	for (int i = 0; i < 4; i++) {
+		post_recv(p.b, 0, 8, CTX(i));
+		OK(send_with(p.a, 0, 8, CTX(i), i == 1 ? FI_REMOTE_CQ_DATA : 0));
+	}
+	CHECK_EQ(fi_cq_read(p.b->rxcq, entries, COUNT(entries)), 4);
+	for (int i = 0; i < 4; i++)
+		CHECK_EQ(entries[i].op_context, CTX(i));
+}
