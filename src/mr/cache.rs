@@ -88,7 +88,7 @@ fn watch(key: &Key) -> Option<(u64, u64)> {
 /// take a new mapping at the same address for one that it has protected already.
 pub fn forget_unmapped() {
     LazyLock::force(&LIMITS);
-    cache().catch_up();
+    cache().apply_changes();
 }
 
 /// Drops every entry, and tells whether there was one.
@@ -118,16 +118,16 @@ extern "C" fn after_fork() {
 }
 
 impl Cache {
-    /// Applies the changes that the monitor has seen, and says whether those were all.
-    fn catch_up(&mut self) -> bool {
-        let Monitoring::Running(monitor) = &self.monitoring else { return false };
-        let settled = monitor.is_settled();
-        self.entries.apply(&monitor.take_changes());
-        settled
+    fn apply_changes(&mut self) {
+        if let Monitoring::Running(monitor) = &self.monitoring {
+            self.entries.apply(&monitor.take_changes());
+        }
     }
 
     fn find(&mut self, key: &Key) -> Option<Arc<Region>> {
-        let settled = self.catch_up();
+        let Monitoring::Running(monitor) = &self.monitoring else { return None };
+        let settled = monitor.is_settled();
+        self.apply_changes();
         self.entries.get(key).filter(|_| settled).cloned()
     }
 
