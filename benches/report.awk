@@ -155,7 +155,7 @@ function fabtests(    test, size, t, s) {
 }
 
 function getinfo(    metric, lines, stock) {
-	table("The first `fi_getinfo`", "no slower than stock's, and no more lines in the kernel log", "Measure | rustverbs | stock | Result")
+	table("The first `fi_getinfo`", "no slower than stock's, and nothing in the kernel log", "Measure | rustverbs | stock | Result")
 	metric = "getinfo-ms/single/safe"
 	race_row("milliseconds, libfabric 1.17", "rustverbs", "stock-1.17", metric)
 	race_row("milliseconds, libfabric 2.6", "rustverbs-2.6", "stock-2.6", metric)
@@ -163,7 +163,7 @@ function getinfo(    metric, lines, stock) {
 	if (has("rustverbs-2.6", "log-lines")) {
 		lines = quantile("rustverbs-2.6", "log-lines", 1)
 		stock = quantile("stock-2.6", "log-lines", 1)
-		print "| " "kernel log lines, libfabric 2.6", lines, stock, verdict(lines <= stock) " |"
+		print "| " "kernel log lines, libfabric 2.6", lines, stock, verdict(!lines) " |"
 	}
 }
 
