@@ -54,7 +54,7 @@ uninstall: ## Remove what install put there
 deb: ## Build a Debian package in target/debian
 	@ci/deb $(version)
 
-bindings: ## Regenerate src/sys from the system's headers
+bindings: ## Regenerate src/ffi/sys from the system's headers
 	@ci/bindings
 
 header: ## Regenerate include/rdma/fi_ext_rustverbs.h

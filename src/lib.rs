@@ -1,34 +1,14 @@
 //! rustverbs: a libfabric provider over verbs RC and UD.
 
 mod abi;
-mod addr;
-mod av;
-mod cm;
-mod cntr;
-mod cq;
-mod domain;
+mod base;
+mod device;
 mod ep;
-mod eq;
-mod error;
-mod fabric;
+mod ffi;
 mod info;
-mod link;
-mod lock;
-mod log;
-mod monitor;
-mod mr;
-mod names;
-mod os;
-mod patience;
-mod queue;
-mod settings;
-mod socket;
-mod stable;
-mod sys;
-mod tally;
-mod verbs;
-mod wait;
-mod wrapping;
+mod object;
+mod proto;
+mod transport;
 
 /// Property tests take the same cases on every run.
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::{env, fs};
 
 const HEADER: &str = "include/rdma/fi_ext_rustverbs.h";
-const SOURCE: &str = "src/abi/extension.rs";
+const SOURCE: &str = "src/abi/ops/extension.rs";
 
 /// A `#define` for each C string constant, since cbindgen passes over those.
 fn string_constants() -> String {

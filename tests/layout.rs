@@ -1,4 +1,4 @@
-//! Every structure in `src/sys` has the size, alignment and field offsets that the C compiler
+//! Every structure in `src/ffi/sys` has the size, alignment and field offsets that the C compiler
 //! gives it. A Rust program is generated that prints what rustc chose, as C assertions.
 
 #[expect(dead_code, reason = "the release library is not needed here")]
@@ -107,7 +107,7 @@ fn bindings_have_the_c_compilers_layout() {
         "[package]\nname = 'layout'\nedition = '2024'\n[workspace]\n[dependencies]\nlibc = '0.2'";
     fs::write(scratch.join("Cargo.toml"), manifest).unwrap();
     fs::copy(Path::new(ROOT).join("Cargo.lock"), scratch.join("Cargo.lock")).unwrap();
-    fs::write(scratch.join("src/main.rs"), program(&Path::new(ROOT).join("src/sys"))).unwrap();
+    fs::write(scratch.join("src/main.rs"), program(&Path::new(ROOT).join("src/ffi/sys"))).unwrap();
     let assertions = run(Command::new(env!("CARGO"))
         .args(["run", "--quiet", "--offline", "--manifest-path"])
         .arg(scratch.join("Cargo.toml"))

@@ -1,9 +1,9 @@
 //! Which atomic operations verbs can do: read, write, fetch-and-add and compare-and-swap, each on
 //! one 64-bit value.
 
-use crate::domain::Domain;
-use crate::error::{Error, Result};
-use crate::sys;
+use crate::base::error::{Error, Result};
+use crate::ffi::sys;
+use crate::object::domain::Domain;
 
 /// The size of the one element that an operation acts on.
 pub const SIZE: usize = size_of::<u64>();

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use super::Endpoint;
 use super::enable::Live;
-use crate::addr::UdAddr;
-use crate::error::Result;
-use crate::log::log;
-use crate::patience::FLUSH;
-use crate::verbs::send::{Remote, Verb};
+use crate::base::error::Result;
+use crate::base::log::log;
+use crate::ffi::verbs::send::{Remote, Verb};
+use crate::proto::addr::UdAddr;
+use crate::transport::patience::FLUSH;
 
 /// The highest unicast QP number, which no device gets as far as handing out.
 const NOBODY: u32 = UdAddr::MULTICAST_QPN - 1;

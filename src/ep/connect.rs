@@ -1,9 +1,9 @@
 //! An active endpoint's names, and its part in setting a connection up.
 
 use super::Endpoint;
-use crate::addr::{Address, SockAddr};
-use crate::error::{Error, Result};
-use crate::info::Kind;
+use crate::base::error::{Error, Result};
+use crate::info::EpType;
+use crate::proto::addr::{Address, SockAddr};
 
 impl Endpoint {
     /// For a datagram endpoint the device picks the address, so only the service is taken.
@@ -19,8 +19,8 @@ impl Endpoint {
 
     pub fn name(&self) -> Result<Address> {
         match self.kind {
-            Kind::Msg => self.link.local_address().map(Address::Sock),
-            Kind::Dgram => {
+            EpType::Msg => self.link.local_address().map(Address::Sock),
+            EpType::Dgram => {
                 Ok(Address::Ud(self.live()?.datagram.as_ref().ok_or(Error::OPBADSTATE)?.name))
             }
         }

@@ -8,25 +8,26 @@ use slab::Slab;
 use super::multicast::Group;
 use super::shared::SharedReceive;
 use super::{Direction, Endpoint, Setup};
-use crate::addr::UdAddr;
-use crate::av::Av;
-use crate::cq::Cq;
-use crate::cq::lane::{Claim, Lane};
-use crate::cq::set::Membership;
-use crate::cq::sources::{Senders, Sources};
-use crate::cq::table::{Owner, Queue};
-use crate::eq::Eq;
-use crate::error::{Error, Result};
-use crate::info::Kind;
-use crate::log::refuse;
-use crate::queue::landing::Landing;
-use crate::queue::recv::RecvQueue;
-use crate::queue::ring::Ring;
-use crate::queue::send::{SendLimits, SendQueue};
-use crate::tally::Tallies;
-use crate::verbs::qp::{Qp, QpParts};
-use crate::verbs::recv::RecvPoster;
-use crate::{names, sys};
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::device::names;
+use crate::ffi::sys;
+use crate::ffi::verbs::qp::{Qp, QpParts};
+use crate::ffi::verbs::recv::RecvPoster;
+use crate::info::EpType;
+use crate::object::av::Av;
+use crate::object::cq::Cq;
+use crate::object::cq::lane::{Claim, Lane};
+use crate::object::cq::set::Membership;
+use crate::object::cq::sources::{Senders, Sources};
+use crate::object::cq::table::{Owner, Queue};
+use crate::object::eq::Eq;
+use crate::proto::addr::UdAddr;
+use crate::transport::counter::BoundCounters;
+use crate::transport::queue::datagram::DatagramBuffers;
+use crate::transport::queue::recv::RecvQueue;
+use crate::transport::queue::ring::Ring;
+use crate::transport::queue::send::{SendLimits, SendQueue};
 
 /// The fields drop in this order: the QP must go before its lanes.
 pub struct Live {
@@ -54,7 +55,7 @@ pub struct Datagram {
     pub av: Arc<Av>,
     pub name: UdAddr,
     pub groups: Mutex<Slab<Arc<Group>>>,
-    _published: Option<names::Claim>,
+    _published: Option<names::Publication>,
 }
 
 pub const TRANSMITS: u64 = sys::FI_SEND | sys::FI_READ | sys::FI_WRITE;
@@ -85,7 +86,7 @@ impl Endpoint {
     /// Also gives the places of its CQs in the sets of its counters.
     fn build(&self, setup: &Setup) -> Result<(Live, Vec<Membership>)> {
         let domain = &self.domain;
-        let is_datagram = self.kind == Kind::Dgram;
+        let is_datagram = self.kind == EpType::Dgram;
         let eq = setup.eq.clone().or_else(|| domain.eq().map(|bound| bound.eq));
         let missing = |error, what| refuse!(FI_LOG_EP_CTRL, error, "bind {what} before fi_enable");
         if !is_datagram && eq.is_none() {
@@ -116,8 +117,9 @@ impl Endpoint {
             ..self.owner(setup, sys::FI_RECV, rx_cq, &mut memberships)?
         };
         let rx_sges = domain.receive_sges(self.kind, self.limits.rx_iov_limit.into(), false);
-        let bounces = is_datagram && Landing::bounces_with(srx.map_or(rx_sges, |srx| srx.sges));
-        let signal_all = !tx_owner.tallies.is_empty();
+        let bounces =
+            is_datagram && DatagramBuffers::bounces_with(srx.map_or(rx_sges, |srx| srx.sges));
+        let signal_all = !tx_owner.counters.is_empty();
         let (tx, send_cq) = Lane::reserve(tx_cq, own(tx_depth), tx_owner, false)?;
         let (mut rx, recv_cq) =
             Lane::reserve(rx_cq, srx.map_or(own(rx_depth), |srx| srx.claim()), rx_owner, bounces)?;
@@ -143,7 +145,8 @@ impl Endpoint {
                 None
             }
             None => {
-                let landing = || Landing::new(&domain.pd, rx_depth, rx_sges, setup.prefixed);
+                let landing =
+                    || DatagramBuffers::new(&domain.pd, rx_depth, rx_sges, setup.prefixed);
                 let landing = is_datagram.then(landing).transpose()?;
                 let ring = Ring::new(rx_depth, rx_depth);
                 let queue =
@@ -183,7 +186,7 @@ impl Endpoint {
             max_recv_sge: if shared { 0 } else { rx_sges as u32 },
             max_inline_data: self.limits.inject_size.into(),
         };
-        let (is_datagram, port) = (self.kind == Kind::Dgram, self.domain.port.number);
+        let (is_datagram, port) = (self.kind == EpType::Dgram, self.domain.port.number);
         let (qp, inline) = self.domain.create_qp(
             parts,
             if is_datagram { sys::IBV_QPT_UD } else { sys::IBV_QPT_RC },
@@ -214,17 +217,17 @@ impl Endpoint {
         cq: &Arc<Cq>,
         memberships: &mut Vec<Membership>,
     ) -> Result<Owner> {
-        let mut tallies = Tallies::default();
+        let mut counters = BoundCounters::default();
         for (counts, counter) in setup.counters.iter().filter(|(counts, _)| counts & kinds != 0) {
             memberships.push(counter.cqs.add(cq)?);
-            tallies.add(counts & kinds, &counter.tally);
+            counters.add(counts & kinds, &counter.values);
         }
         Ok(Owner {
             link: Arc::clone(&self.link),
-            tallies,
+            counters,
             sources: Sources::Unasked,
             selective: false,
-            connectionless: self.kind == Kind::Dgram,
+            connectionless: self.kind == EpType::Dgram,
         })
     }
 
@@ -234,8 +237,8 @@ impl Endpoint {
         };
         av.start_index();
         match self.kind {
-            Kind::Msg => Sources::of_peer(av),
-            Kind::Dgram => {
+            EpType::Msg => Sources::of_peer(av),
+            EpType::Dgram => {
                 let strict = self.limits.caps & sys::FI_SOURCE_ERR != 0;
                 Sources::Senders(Senders { av, ethernet: self.domain.port.ethernet, strict })
             }

@@ -18,17 +18,18 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use self::enable::{Live, TRANSMITS};
 use self::options::Lowered;
 use self::shared::{SharedReceive, SharedTransmit};
-use crate::addr::Address;
-use crate::av::Av;
-use crate::cntr::Counter;
-use crate::cq::Cq;
-use crate::domain::Domain;
-use crate::eq::Eq;
-use crate::error::{Error, Result};
-use crate::info::{self, Info, Kind};
-use crate::link::{Link, Opening};
-use crate::log::refuse;
-use crate::{sys, tally};
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::info::{self, EpType, Info};
+use crate::object::av::Av;
+use crate::object::cntr::Counter;
+use crate::object::cq::Cq;
+use crate::object::domain::Domain;
+use crate::object::eq::Eq;
+use crate::proto::addr::Address;
+use crate::transport::connection::{Link, Opening};
+use crate::transport::counter;
 
 pub struct Endpoint {
     /// The QP and its work queues, from `fi_enable` on.
@@ -36,7 +37,7 @@ pub struct Endpoint {
     pub link: Arc<Link>,
     /// A chain may be held for `FI_MORE`, which the next receive must send off.
     holding: AtomicBool,
-    pub kind: Kind,
+    pub kind: EpType,
     pub limits: Limits,
     /// What has been bound and set, until `fi_enable` uses it up.
     setup: Mutex<Option<Box<Setup>>>,
@@ -94,7 +95,7 @@ impl Endpoint {
         let (kind, port) = info::locate(info)?;
         let ours = &domain.port;
         if port.device != ours.device
-            || (kind == Kind::Dgram && (port.number, port.gid) != (ours.number, ours.gid))
+            || (kind == EpType::Dgram && (port.number, port.gid) != (ours.number, ours.gid))
         {
             return Err(refuse!(
                 FI_LOG_EP_CTRL,
@@ -175,8 +176,8 @@ impl Endpoint {
             Binding::Counter(counter) => {
                 // Programs add the remote kinds whether or not they have `FI_RMA_EVENT`.
                 let remote = sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE;
-                allow("counter", &counter.domain, tally::COUNTED | remote)?;
-                let flags = flags & tally::COUNTED;
+                allow("counter", &counter.domain, counter::COUNTED | remote)?;
+                let flags = flags & counter::COUNTED;
                 if flags == 0 {
                     return Err(refuse!(
                         FI_LOG_EP_CTRL,

@@ -9,16 +9,17 @@ use parking_lot::Mutex;
 
 use super::Endpoint;
 use super::enable::{Datagram, Live};
-use crate::addr::{SockAddr, UdAddr};
-use crate::av::{Av, Lease};
-use crate::eq::event::{Body, Cause, Failure};
-use crate::eq::{Eq, Handler, Subscription};
-use crate::error::{Error, Result};
-use crate::log::refuse;
-use crate::verbs::address_handle::Route;
-use crate::verbs::cm::{self, Id};
-use crate::verbs::qp::{Membership, Qp};
-use crate::{socket, sys};
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::ffi::verbs::address_handle::Route;
+use crate::ffi::verbs::cm::{self, Id};
+use crate::ffi::verbs::qp::{Membership, Qp};
+use crate::object::av::{Av, Lease};
+use crate::object::eq::event::{Body, Cause, Failure};
+use crate::object::eq::{Eq, Handler, Subscription};
+use crate::proto::addr::{SockAddr, UdAddr};
+use crate::transport::socket;
 
 /// Sets the `fi_addr_t` of a group apart from the AV's indices.
 const GROUP: sys::fi_addr_t = 1 << 62;

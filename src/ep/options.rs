@@ -1,11 +1,11 @@
 //! `fi_getopt` and `fi_setopt`. Every option that is supported is a size.
 
 use super::{Endpoint, atomic};
-use crate::cm::wire::MAX_DATA;
-use crate::error::{Error, Result};
-use crate::info::Kind;
-use crate::log::refuse;
-use crate::sys;
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::info::EpType;
+use crate::proto::private_data::MAX_DATA;
 
 // Options that libfabric added after 1.17, whose headers the bindings come from.
 const MAX_MSG_SIZE: u32 = 12;
@@ -27,12 +27,16 @@ impl Endpoint {
     /// A size that the program may lower.
     fn size_limit(&self, name: u32) -> Result<usize> {
         match (name, self.kind) {
-            (MAX_MSG_SIZE, _) | (MAX_RMA_SIZE, Kind::Msg) => Ok(self.limits.max_msg_size as usize),
-            (INJECT_MSG_SIZE, _) | (INJECT_RMA_SIZE, Kind::Msg) => {
+            (MAX_MSG_SIZE, _) | (MAX_RMA_SIZE, EpType::Msg) => {
+                Ok(self.limits.max_msg_size as usize)
+            }
+            (INJECT_MSG_SIZE, _) | (INJECT_RMA_SIZE, EpType::Msg) => {
                 Ok(self.limits.inject_size.into())
             }
-            (MAX_ATOMIC_SIZE, Kind::Msg) => Ok(atomic::SIZE),
-            (INJECT_ATOMIC_SIZE, Kind::Msg) => Ok(atomic::SIZE.min(self.limits.inject_size.into())),
+            (MAX_ATOMIC_SIZE, EpType::Msg) => Ok(atomic::SIZE),
+            (INJECT_ATOMIC_SIZE, EpType::Msg) => {
+                Ok(atomic::SIZE.min(self.limits.inject_size.into()))
+            }
             _ => Err(Error::NOPROTOOPT),
         }
     }
@@ -43,7 +47,7 @@ impl Endpoint {
         let lowered = setup.as_ref().map(|setup| &setup.lowered).or_else(enabled);
         match lowered.into_iter().flatten().find(|(lowered, _)| *lowered == name) {
             Some(&(_, value)) => Ok(value),
-            None if self.kind == Kind::Msg => passive(name).or_else(|_| self.size_limit(name)),
+            None if self.kind == EpType::Msg => passive(name).or_else(|_| self.size_limit(name)),
             None => self.size_limit(name),
         }
     }

@@ -4,16 +4,17 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::addr::{Address, SockAddr};
-use crate::cm::wire;
-use crate::eq::event::{Body, Failure};
-use crate::eq::{Eq, Handler, Subscription};
-use crate::error::{Error, Result};
-use crate::fabric::Fabric;
-use crate::info::{self, Info, Kind};
-use crate::log::refuse;
-use crate::verbs::cm::{self, Id};
-use crate::{socket, sys};
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::ffi::verbs::cm::{self, Id};
+use crate::info::{self, EpType, Info};
+use crate::object::eq::event::{Body, Failure};
+use crate::object::eq::{Eq, Handler, Subscription};
+use crate::object::fabric::Fabric;
+use crate::proto::addr::{Address, SockAddr};
+use crate::proto::private_data;
+use crate::transport::socket;
 
 /// `None` once it has closed; the EQ may hold on to it for a moment longer.
 pub struct Listener(Mutex<Option<Inner>>);
@@ -44,7 +45,7 @@ pub struct Request {
 
 impl Request {
     pub fn reject(self, data: &[u8]) -> Result<()> {
-        match self.id.reject(&wire::frame(data)) {
+        match self.id.reject(&private_data::frame(data)) {
             // The peer has given up already, which comes to the same.
             Err(Error::INVAL) => Ok(()),
             result => result,
@@ -55,7 +56,7 @@ impl Request {
 impl Listener {
     pub fn open(fabric: &Arc<Fabric>, info: Info) -> Result<Arc<Self>> {
         let given = match (info.ep.kind, info.src) {
-            (Some(Kind::Dgram), _) | (_, Some(Address::Ud(_))) => {
+            (Some(EpType::Dgram), _) | (_, Some(Address::Ud(_))) => {
                 return Err(refuse!(
                     FI_LOG_EP_CTRL,
                     Error::INVAL,
@@ -163,8 +164,8 @@ impl Inner {
         let (local, peer, device) = (id.local_address()?, id.peer_address()?, id.device()?);
         let info = info::for_request(&self.info, &device, local, peer)?;
         let data = match local {
-            SockAddr::Ib(_) => wire::unframe_ib_request(private_data),
-            SockAddr::Ip(_) => wire::unframe(private_data),
+            SockAddr::Ib(_) => private_data::unframe_ib_request(private_data),
+            SockAddr::Ip(_) => private_data::unframe(private_data),
         };
         let request =
             Request { id, peer, info, device, fabric: Arc::as_ptr(&self.fabric) as usize };

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::transfer::require_flags;
-use crate::cq::lane::Claim;
-use crate::cq::set::CqSet;
-use crate::cq::table::SharedQueue;
-use crate::domain::Domain;
-use crate::error::{Error, Result};
-use crate::info::{self, Info, Kind, RxAttr, TxAttr};
-use crate::lock::{Lock, Threading};
-use crate::log::refuse;
-use crate::queue::WorkId;
-use crate::queue::landing::Landing;
-use crate::queue::recv::{Pool, RecvQueue, Slots};
-use crate::sys;
-use crate::verbs::Status;
-use crate::verbs::buffer::Buffer;
-use crate::verbs::qp::Srq;
-use crate::verbs::recv::RecvPoster;
+use crate::base::error::{Error, Result};
+use crate::base::lock::{Lock, Threading};
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::ffi::verbs::Status;
+use crate::ffi::verbs::buffer::Buffer;
+use crate::ffi::verbs::qp::Srq;
+use crate::ffi::verbs::recv::RecvPoster;
+use crate::info::{self, EpType, Info, RxAttr, TxAttr};
+use crate::object::cq::lane::Claim;
+use crate::object::cq::set::CqSet;
+use crate::object::cq::table::SharedQueue;
+use crate::object::domain::Domain;
+use crate::transport::queue::WorkId;
+use crate::transport::queue::datagram::DatagramBuffers;
+use crate::transport::queue::recv::{Pool, RecvQueue, Slots};
 
 /// A device's shared receive queue, for endpoints of the domain's kind.
 pub struct SharedReceive {
@@ -65,8 +65,9 @@ impl SharedReceive {
         let srq = Srq::new(&domain.pd, size, sges as u32).map_err(|error| {
             refuse!(FI_LOG_DOMAIN, error, "cannot create a shared receive queue of {size}: {error}")
         })?;
-        let landing = || Landing::new(&domain.pd, size, sges, full.mode & sys::FI_MSG_PREFIX != 0);
-        let landing = (domain.kind == Kind::Dgram).then(landing).transpose()?;
+        let landing =
+            || DatagramBuffers::new(&domain.pd, size, sges, full.mode & sys::FI_MSG_PREFIX != 0);
+        let landing = (domain.kind == EpType::Dgram).then(landing).transpose()?;
         let iov_limit = if landing.is_some() { full.iov_limit } else { sges };
         let queue =
             RecvQueue::new(Pool::new(size), RecvPoster::of_srq(&srq)?, WorkId::SHARED, landing);

@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Endpoint;
 use super::enable::Live;
-use crate::av;
-use crate::error::{Error, Result};
-use crate::lock::Threading;
-use crate::log::refuse;
-use crate::queue::send::{SendQueue, Transmit};
-use crate::sys;
-use crate::verbs::Status;
-use crate::verbs::buffer::Buffer;
-use crate::verbs::send::Verb;
+use crate::base::error::{Error, Result};
+use crate::base::lock::Threading;
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::ffi::verbs::Status;
+use crate::ffi::verbs::buffer::Buffer;
+use crate::ffi::verbs::send::Verb;
+use crate::object::av;
+use crate::transport::queue::send::{SendQueue, Transmit};
 
 /// Flags that only restate what the call is. Programs pass them, and they do no harm.
 const RESTATING: u64 = sys::FI_MSG

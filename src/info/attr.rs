@@ -5,18 +5,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::mismatch::{Checked, mismatch};
-use super::nic::Nic;
-use crate::addr::Address;
-use crate::sys;
+use crate::device::nic::Nic;
+use crate::ffi::sys;
+use crate::proto::addr::Address;
 
 /// The endpoint types on offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EpType {
     Msg,
     Dgram,
 }
 
-impl Kind {
+impl EpType {
     /// From the C `enum fi_ep_type`.
     pub fn from_ep_type(ep_type: u32) -> Checked<Option<Self>> {
         let refused = |asked: &dyn fmt::Display| {
@@ -40,7 +40,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for EpType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Msg => "FI_EP_MSG",
@@ -93,7 +93,7 @@ pub struct RxAttr {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EpAttr {
-    pub kind: Option<Kind>,
+    pub kind: Option<EpType>,
     pub protocol: u32,
     pub protocol_version: u32,
     pub max_msg_size: usize,

@@ -1,9 +1,9 @@
 //! Capabilities and registration modes, which depend on each other: fi_getinfo(3), fi_mr(3).
 
 use super::mismatch::{Checked, FLAGS, MR_MODES, mismatch};
-use super::port::Limits;
-use super::{Info, Kind, version};
-use crate::sys::*;
+use super::{EpType, Info, version};
+use crate::device::abilities::Abilities;
+use crate::ffi::sys::*;
 
 pub const COMM: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
 const PRIMARY: u64 = FI_MSG | FI_RMA | FI_ATOMIC;
@@ -19,11 +19,11 @@ const MR_TARGET: u32 = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 /// Every registration mode that the provider may need.
 pub const MR_MODE: u32 = FI_MR_LOCAL | MR_TARGET;
 
-pub fn supported(kind: Kind, limits: &Limits) -> u64 {
+pub fn supported(kind: EpType, limits: &Abilities) -> u64 {
     let only = |present: bool, bits: u64| if present { bits } else { 0 };
     let own = match kind {
-        Kind::Msg => FI_RMA | ONE_SIDED | FI_FENCE | only(limits.atomics, FI_ATOMIC),
-        Kind::Dgram => FI_SOURCE_ERR | only(limits.multicast, FI_MULTICAST),
+        EpType::Msg => FI_RMA | ONE_SIDED | FI_FENCE | only(limits.atomics, FI_ATOMIC),
+        EpType::Dgram => FI_SOURCE_ERR | only(limits.multicast, FI_MULTICAST),
     };
     FI_MSG | MESSAGING | FI_SOURCE | COMM | own
 }

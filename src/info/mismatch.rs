@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::sys;
+use crate::ffi::sys;
 
 /// The error is the reason. Callers choose the code and the log level.
 pub type Checked<T> = Result<T, String>;

@@ -2,33 +2,30 @@
 
 mod attr;
 mod caps;
-mod inventory;
 mod mismatch;
-mod nic;
 mod offer;
-mod port;
 mod route;
 mod search;
 mod target;
 #[cfg(test)]
 mod tests;
 
-pub use attr::{DomainAttr, EpAttr, FabricAttr, Info, Kind, RxAttr, TxAttr, version};
+pub use crate::device::nic::{Nic, Pci};
+pub use crate::device::port::Port;
+pub use attr::{DomainAttr, EpAttr, EpType, FabricAttr, Info, RxAttr, TxAttr, version};
 pub use mismatch::{Checked, at_most};
-pub use nic::{Nic, Pci};
-pub use port::Port;
-pub use search::{Request, search};
+pub use search::{Query, search};
 pub use target::is_sockaddr_format;
 
-use inventory::Inventory;
+use crate::device::inventory::Inventory;
+use crate::device::port::ANY_DOMAIN;
 use offer::Offer;
-use port::ANY_DOMAIN;
 use target::Target;
 
-use crate::addr::{Address, SockAddr};
-use crate::error::{Error, Result};
-use crate::log::refuse;
-use crate::settings;
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::base::settings;
+use crate::proto::addr::{Address, SockAddr};
 
 /// Frees what discovery remembers.
 pub fn forget() {
@@ -36,27 +33,27 @@ pub fn forget() {
 }
 
 /// The endpoint type and the port that an info's domain name and source address mean.
-pub fn locate(info: &Info) -> Result<(Kind, Port)> {
+pub fn locate(info: &Info) -> Result<(EpType, Port)> {
     let inventory = Inventory::cached();
     let name = info.domain.name.as_deref().filter(|&name| name != ANY_DOMAIN);
     let named =
         |port: &Port, kind| name.map(|name| name.eq_ignore_ascii_case(&port.domain_name(kind)));
     let kind = info.ep.kind.unwrap_or_else(|| {
         let datagrams = matches!(info.src, Some(Address::Ud(_)))
-            || inventory.ports().any(|port| named(port, Kind::Dgram) == Some(true));
-        if datagrams { Kind::Dgram } else { Kind::Msg }
+            || inventory.ports().any(|port| named(port, EpType::Dgram) == Some(true));
+        if datagrams { EpType::Dgram } else { EpType::Msg }
     });
     let mut ports = inventory.ports().filter(|port| named(port, kind) != Some(false));
     let port = match (kind, info.src) {
         // rdma_cm has the last word on a source address, when it is bound.
-        (Kind::Msg, Some(Address::Sock(src))) => {
+        (EpType::Msg, Some(Address::Sock(src))) => {
             ports.clone().find(|port| port.owns(src)).or_else(|| ports.next()).cloned()
         }
-        (Kind::Msg, None) => ports.next().cloned(),
-        (Kind::Dgram, Some(Address::Ud(src))) if !src.gid.is_zero() => {
+        (EpType::Msg, None) => ports.next().cloned(),
+        (EpType::Dgram, Some(Address::Ud(src))) if !src.gid.is_zero() => {
             ports.find_map(|port| port.sending_from(|gid| gid == src.gid))
         }
-        (Kind::Dgram, Some(Address::Ud(_)) | None) => {
+        (EpType::Dgram, Some(Address::Ud(_)) | None) => {
             ports.find(|port| !port.gid.is_zero()).cloned()
         }
         _ => None,
@@ -72,7 +69,7 @@ pub fn locate(info: &Info) -> Result<(Kind, Port)> {
 }
 
 /// The attributes of an endpoint or a shared context: `info`, with defaults for its zeroes.
-pub fn complete(kind: Kind, port: &Port, info: &Info) -> Result<Info> {
+pub fn complete(kind: EpType, port: &Port, info: &Info) -> Result<Info> {
     let offer = Offer { kind, port, settings: settings::get() };
     offer.endpoint(info).map_err(|reason| refuse!(FI_LOG_EP_CTRL, Error::INVAL, "{reason}"))
 }
@@ -85,7 +82,7 @@ pub fn for_request(listener: &Info, device: &str, local: SockAddr, peer: SockAdd
     let mut info = port
         .ok_or_else(|| "the device was not on offer at the last fi_getinfo".into())
         .and_then(|port| {
-            Offer { kind: Kind::Msg, port, settings: settings::get() }.inherit(listener)
+            Offer { kind: EpType::Msg, port, settings: settings::get() }.inherit(listener)
         })
         .map_err(|reason| {
             refuse!(FI_LOG_EQ, Error::NODATA, "cannot take a connection on {device}: {reason}")
@@ -98,7 +95,7 @@ pub fn for_request(listener: &Info, device: &str, local: SockAddr, peer: SockAdd
 
 /// The address of a peer's node and service, for `fi_av_insertsvc`.
 pub fn resolve(
-    kind: Kind,
+    kind: EpType,
     port: &Port,
     addr_format: u32,
     node: Option<&str>,
@@ -109,7 +106,7 @@ pub fn resolve(
     if target.is_empty() {
         return Err(refused(Error::INVAL, "give a node, a service or both".into()));
     }
-    if kind == Kind::Dgram {
+    if kind == EpType::Dgram {
         let found = target.datagram_address();
         return found.map(Address::Ud).map_err(|error| refused(error, route::unnamed(error)));
     }

@@ -2,11 +2,11 @@
 
 use super::attr::dscp;
 use super::mismatch::{Checked, FLAGS, ORDERS, at_most, choice, mismatch, sized};
-use super::port::{ANY_DOMAIN, ANY_FABRIC};
-use super::{DomainAttr, EpAttr, FabricAttr, Info, Kind, Port, RxAttr, TxAttr, caps, version};
-use crate::addr::sender::GRH_LEN;
-use crate::settings::{MAX_INJECT, MAX_IOV, Settings};
-use crate::sys::*;
+use super::{DomainAttr, EpAttr, EpType, FabricAttr, Info, Port, RxAttr, TxAttr, caps, version};
+use crate::base::settings::{MAX_INJECT, MAX_IOV, Settings};
+use crate::device::port::{ANY_DOMAIN, ANY_FABRIC};
+use crate::ffi::sys::*;
+use crate::proto::addr::sender::GRH_LEN;
 
 /// A write may overtake an earlier read, and so may a send.
 const MSG_ORDER: u64 = (FI_ORDER_RAR | FI_ORDER_RMA_RAR | FI_ORDER_ATOMIC_RAR)
@@ -19,7 +19,7 @@ const LAST_PROGRESS: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub struct Offer<'a> {
-    pub kind: Kind,
+    pub kind: EpType,
     pub port: &'a Port,
     pub settings: &'a Settings,
 }
@@ -47,12 +47,12 @@ impl Offer<'_> {
         if let Some(other) = asked.ep.kind.filter(|&other| other != self.kind) {
             return Err(mismatch("ep_attr.type", other, self.kind));
         }
-        let caps = caps::grant(asked, caps::supported(self.kind, &self.port.limits))?;
+        let caps = caps::grant(asked, caps::supported(self.kind, &self.port.abilities))?;
         // A context with no mode of its own has the endpoint's.
         let rx_mode = if asked.rx.mode == 0 { asked.mode } else { asked.rx.mode }
             & match self.kind {
-                Kind::Msg => FI_RX_CQ_DATA,
-                Kind::Dgram => FI_MSG_PREFIX,
+                EpType::Msg => FI_RX_CQ_DATA,
+                EpType::Dgram => FI_MSG_PREFIX,
             };
         Ok(Info {
             caps,
@@ -68,7 +68,7 @@ impl Offer<'_> {
     /// The info of a connection request to `listener`. That may have been made for another
     /// device, so the program's choices are cut down to this one's limits.
     pub fn inherit(self, listener: &Info) -> Checked<Info> {
-        let limits = &self.port.limits;
+        let limits = &self.port.abilities;
         let supported = caps::supported(self.kind, limits);
         let EpAttr { tx_ctx_cnt, rx_ctx_cnt, .. } = listener.ep;
         let mut asked = listener.clone();
@@ -89,26 +89,26 @@ impl Offer<'_> {
 
     fn max_msg_size(self) -> usize {
         match self.kind {
-            Kind::Msg => self.port.max_msg_size,
-            Kind::Dgram => self.port.max_msg_size.min(self.port.mtu),
+            EpType::Msg => self.port.max_msg_size,
+            EpType::Dgram => self.port.max_msg_size.min(self.port.mtu),
         }
     }
 
     fn tx_iov_limit(self) -> usize {
-        self.port.limits.tx_sge.min(MAX_IOV)
+        self.port.abilities.tx_sge.min(MAX_IOV)
     }
 
     /// A datagram receive spends one entry on the GRH, and one on catching what does not fit.
     fn rx_iov_limit(self) -> usize {
-        let reserved = if self.kind == Kind::Dgram { 2 } else { 0 };
-        self.port.limits.rx_sge.saturating_sub(reserved).clamp(1, MAX_IOV)
+        let reserved = if self.kind == EpType::Dgram { 2 } else { 0 };
+        self.port.abilities.rx_sge.saturating_sub(reserved).clamp(1, MAX_IOV)
     }
 
     fn tx(self, asked: &TxAttr, caps: u64) -> Checked<TxAttr> {
         let Self { port, settings, .. } = self;
         let mut op_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | caps & FI_MULTICAST;
         // An iWARP send completes once TCP has taken it.
-        if !port.limits.iwarp {
+        if !port.abilities.iwarp {
             op_flags |= FI_TRANSMIT_COMPLETE;
         }
         ORDERS.within("tx_attr.msg_order", asked.msg_order, MSG_ORDER)?;
@@ -126,7 +126,7 @@ impl Offer<'_> {
                 settings.inline_size,
                 inject_size,
             )?,
-            size: sized("tx_attr.size", asked.size, settings.tx_size, port.limits.tx_size)?,
+            size: sized("tx_attr.size", asked.size, settings.tx_size, port.abilities.tx_size)?,
             iov_limit: sized(
                 "tx_attr.iov_limit",
                 asked.iov_limit,
@@ -148,7 +148,7 @@ impl Offer<'_> {
             op_flags: FLAGS.within("rx_attr.op_flags", asked.op_flags, FI_COMPLETION)?,
             msg_order: MSG_ORDER,
             comp_order: ORDERS.within("rx_attr.comp_order", asked.comp_order, RX_COMP_ORDER)?,
-            size: sized("rx_attr.size", asked.size, settings.rx_size, port.limits.rx_size)?,
+            size: sized("rx_attr.size", asked.size, settings.rx_size, port.abilities.rx_size)?,
             iov_limit: sized(
                 "rx_attr.iov_limit",
                 asked.iov_limit,
@@ -159,11 +159,11 @@ impl Offer<'_> {
     }
 
     fn ep(self, asked: &EpAttr, rx_mode: u64) -> Checked<EpAttr> {
-        let limits = &self.port.limits;
+        let limits = &self.port.abilities;
         let (protocol, name) = match self.kind {
-            Kind::Dgram => (FI_PROTO_IB_UD, "FI_PROTO_IB_UD"),
-            Kind::Msg if limits.iwarp => (FI_PROTO_IWARP, "FI_PROTO_IWARP"),
-            Kind::Msg => (FI_PROTO_RDMA_CM_IB_RC, "FI_PROTO_RDMA_CM_IB_RC"),
+            EpType::Dgram => (FI_PROTO_IB_UD, "FI_PROTO_IB_UD"),
+            EpType::Msg if limits.iwarp => (FI_PROTO_IWARP, "FI_PROTO_IWARP"),
+            EpType::Msg => (FI_PROTO_RDMA_CM_IB_RC, "FI_PROTO_RDMA_CM_IB_RC"),
         };
         if ![FI_PROTO_UNSPEC, protocol].contains(&asked.protocol) {
             return Err(mismatch("ep_attr.protocol", asked.protocol, name));
@@ -195,10 +195,10 @@ impl Offer<'_> {
 
     /// The domain's limits, with the choices that `asked` makes.
     fn domain(self, asked: &DomainAttr, rx_mode: u64) -> DomainAttr {
-        let limits = &self.port.limits;
+        let limits = &self.port.abilities;
         let or = |asked: u32, default: u32| if asked == 0 { default } else { asked };
         // On a connection, data that comes with an RMA write uses up a posted receive.
-        let cq_data = !limits.iwarp && (self.kind == Kind::Dgram || rx_mode & FI_RX_CQ_DATA != 0);
+        let cq_data = !limits.iwarp && (self.kind == EpType::Dgram || rx_mode & FI_RX_CQ_DATA != 0);
         DomainAttr {
             name: Some(self.port.domain_name(self.kind)),
             threading: or(asked.threading, FI_THREAD_SAFE),
@@ -231,7 +231,7 @@ impl Offer<'_> {
 
     fn check_domain(self, asked: &DomainAttr, rx_mode: u64) -> Checked<()> {
         let offered = self.domain(asked, rx_mode);
-        let any = (self.kind == Kind::Msg).then_some(ANY_DOMAIN);
+        let any = (self.kind == EpType::Msg).then_some(ANY_DOMAIN);
         same_name("domain_attr.name", &asked.name, &self.port.domain_name(self.kind), any)?;
         choice("domain_attr.threading", asked.threading, FI_THREAD_ENDPOINT)?;
         choice("domain_attr.control_progress", asked.control_progress, LAST_PROGRESS)?;

@@ -3,15 +3,15 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::inventory::Inventory;
 use super::mismatch::{Checked, mismatch};
-use super::port::Reach;
 use super::target::{Node, Target, format_name, is_sockaddr_format, suits};
-use super::{Info, Kind, Port};
-use crate::addr::{Address, Gid, SockAddr};
-use crate::error::Error;
-use crate::os::host;
-use crate::sys;
+use super::{EpType, Info, Port};
+use crate::base::error::Error;
+use crate::device::inventory::Inventory;
+use crate::device::port::Reach;
+use crate::ffi::os::host;
+use crate::ffi::sys;
+use crate::proto::addr::{Address, Gid, SockAddr};
 
 /// What `localhost`, and on Debian the host's own name, resolve to. No RDMA device has these
 /// addresses, so they stand for each port's own.
@@ -36,17 +36,17 @@ pub struct Router<'a> {
 }
 
 impl<'a> Router<'a> {
-    pub fn routes(&self, kind: Kind) -> Checked<Vec<Route<'a>>> {
+    pub fn routes(&self, kind: EpType) -> Checked<Vec<Route<'a>>> {
         let format = self.hints.addr_format;
         match kind {
-            Kind::Msg if is_sockaddr_format(format) => self.connections(),
-            Kind::Msg => {
+            EpType::Msg if is_sockaddr_format(format) => self.connections(),
+            EpType::Msg => {
                 Err(mismatch("addr_format", format_name(format), "FI_SOCKADDR and its families"))
             }
-            Kind::Dgram if [sys::FI_FORMAT_UNSPEC, sys::FI_ADDR_IB_UD].contains(&format) => {
+            EpType::Dgram if [sys::FI_FORMAT_UNSPEC, sys::FI_ADDR_IB_UD].contains(&format) => {
                 self.datagrams()
             }
-            Kind::Dgram => Err(mismatch("addr_format", format_name(format), "FI_ADDR_IB_UD")),
+            EpType::Dgram => Err(mismatch("addr_format", format_name(format), "FI_ADDR_IB_UD")),
         }
     }
 
@@ -209,13 +209,13 @@ pub fn unnamed(error: Error) -> String {
 }
 
 /// Why `port` has no route, when the request as such was sound.
-pub fn explain(kind: Kind, port: &Port) -> &'static str {
+pub fn explain(kind: EpType, port: &Port) -> &'static str {
     match kind {
-        Kind::Msg if port.addresses.is_empty() => {
+        EpType::Msg if port.addresses.is_empty() => {
             "no IP address: give its interface one, and check FI_RUSTVERBS_IFACE and FI_VERBS_IFACE"
         }
-        Kind::Dgram if port.limits.iwarp => "iWARP has no datagrams",
-        Kind::Dgram if port.gids.is_empty() => {
+        EpType::Dgram if port.abilities.iwarp => "iWARP has no datagrams",
+        EpType::Dgram if port.gids.is_empty() => {
             "no GID: check FI_RUSTVERBS_GID_IDX and FI_VERBS_GID_IDX against ibv_devinfo -v"
         }
         _ => "no address of it fits the source, destination and addr_format asked for",

@@ -2,18 +2,18 @@
 
 use std::cell::OnceCell;
 
-use super::inventory::Inventory;
 use super::mismatch::Checked;
 use super::offer::Offer;
-use super::port::{ANY_DOMAIN, ANY_FABRIC};
 use super::route::{Route, Router, explain};
 use super::target::Target;
-use super::{Info, Kind, Port, caps};
-use crate::addr::Address;
-use crate::error::{Error, Result};
-use crate::log::log;
-use crate::settings::{self, Settings};
-use crate::sys;
+use super::{EpType, Info, Port, caps};
+use crate::base::error::{Error, Result};
+use crate::base::log::log;
+use crate::base::settings::{self, Settings};
+use crate::device::inventory::Inventory;
+use crate::device::port::{ANY_DOMAIN, ANY_FABRIC};
+use crate::ffi::sys;
+use crate::proto::addr::Address;
 
 /// From libfabric 2.2. Older releases pass the bit on unread.
 const FI_RESCAN: u64 = 1 << 35;
@@ -22,7 +22,7 @@ const CORE_ONLY: u64 = 1 << 59;
 /// A provider-specific domain mode, which takes that flag to `fi_domain`. Neither layer shows it.
 const LAYERED: u64 = 1 << 60;
 
-pub struct Request<'a> {
+pub struct Query<'a> {
     pub api_version: u32,
     pub node: Option<&'a str>,
     pub service: Option<&'a str>,
@@ -45,15 +45,15 @@ impl Info {
     }
 
     /// Narrows hints to the endpoints that a domain open on `port` can take.
-    pub fn restrict_to(&mut self, kind: Kind, port: &Port) {
+    pub fn restrict_to(&mut self, kind: EpType, port: &Port) {
         self.domain.name.get_or_insert_with(|| port.domain_name(kind));
-        if kind == Kind::Dgram {
+        if kind == EpType::Dgram {
             self.src.get_or_insert(Address::Ud(port.datagram_address(0)));
         }
     }
 }
 
-pub fn search(request: &Request<'_>) -> Result<Vec<Info>> {
+pub fn search(request: &Query<'_>) -> Result<Vec<Info>> {
     let inventory = Inventory::current(request.flags & FI_RESCAN != 0);
     let mut found = search_in(&inventory, settings::get(), request).map_err(|reasons| {
         for reason in reasons {
@@ -71,7 +71,7 @@ pub fn search(request: &Request<'_>) -> Result<Vec<Info>> {
 pub(super) fn search_in(
     inventory: &Inventory,
     settings: &Settings,
-    request: &Request<'_>,
+    request: &Query<'_>,
 ) -> std::result::Result<Vec<Info>, Vec<String>> {
     let search = Search::new(inventory, settings, request);
     let (mut found, mut reasons) = (Vec::new(), Vec::from_iter(inventory.fault.clone()));
@@ -102,7 +102,7 @@ impl<'a> Search<'a> {
     fn new(
         inventory: &'a Inventory,
         settings: &'a Settings,
-        request: &'a Request<'_>,
+        request: &'a Query<'_>,
     ) -> Checked<Self> {
         let has = |flag: u64| request.flags & flag != 0;
         let router = Router {
@@ -116,9 +116,9 @@ impl<'a> Search<'a> {
 
     /// Adds one device's results to `found`, and returns the reasons for those it lacks.
     fn device(&self, ports: &[Port], found: &mut Vec<Info>) -> String {
-        let wanted = |kind: &Kind| self.router.hints.ep.kind.is_none_or(|asked| asked == *kind);
+        let wanted = |kind: &EpType| self.router.hints.ep.kind.is_none_or(|asked| asked == *kind);
         let mut reasons = Vec::new();
-        for kind in [Kind::Msg, Kind::Dgram].into_iter().filter(wanted) {
+        for kind in [EpType::Msg, EpType::Dgram].into_iter().filter(wanted) {
             for port in ports {
                 if let Err(reason) = self.port(kind, port, found) {
                     reasons.push(format!("{kind} on port {}: {reason}", port.number));
@@ -128,7 +128,7 @@ impl<'a> Search<'a> {
         reasons.join("; ")
     }
 
-    fn port(&self, kind: Kind, port: &Port, found: &mut Vec<Info>) -> Checked<()> {
+    fn port(&self, kind: EpType, port: &Port, found: &mut Vec<Info>) -> Checked<()> {
         let hints = self.router.hints;
         let offer = Offer { kind, port, settings: self.settings }.grant(hints, self.api_version)?;
         let routes = self.routes[kind as usize].get_or_init(|| self.router.routes(kind));

@@ -3,10 +3,11 @@
 use std::net::{IpAddr, ToSocketAddrs};
 
 use super::mismatch::Checked;
-use crate::addr::{Address, SockAddr, UdAddr};
-use crate::error::Result;
-use crate::os::host;
-use crate::{names, sys};
+use crate::base::error::Result;
+use crate::device::names;
+use crate::ffi::os::host;
+use crate::ffi::sys;
+use crate::proto::addr::{Address, SockAddr, UdAddr};
 
 /// `FI_SOCKADDR_IP`, from libfabric 2.3: IPv4 or IPv6.
 const SOCKADDR_IP: u32 = 17;

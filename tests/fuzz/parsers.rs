@@ -9,22 +9,25 @@ pub use provider::*;
 
 #[path = "../../src"]
 mod provider {
-    pub mod addr;
-    pub mod error;
-    pub mod log;
-    pub mod sys;
+    pub mod base {
+        pub mod error;
+        pub mod log;
 
-    pub mod cm {
-        pub mod wire;
+        pub mod settings {
+            pub mod reader;
+            pub type Source<'a> = &'a dyn Fn(&str) -> Option<String>;
+        }
     }
 
-    pub mod names {
-        pub mod table;
-        pub mod wire;
+    pub mod device {
+        pub mod names {
+            pub mod table;
+        }
     }
 
-    pub mod settings {
-        pub mod reader;
-        pub type Source<'a> = &'a dyn Fn(&str) -> Option<String>;
+    pub mod ffi {
+        pub mod sys;
     }
+
+    pub mod proto;
 }

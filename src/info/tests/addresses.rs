@@ -10,7 +10,7 @@ fn ask(hints: Info, node: &str, service: &str, flags: u64) -> Checked<Vec<Info>>
     let given = |text| Some(text).filter(|text: &&str| !text.is_empty());
     getinfo(
         &two_ports(),
-        &Request { node: given(node), service: given(service), flags, ..request(hints) },
+        &Query { node: given(node), service: given(service), flags, ..request(hints) },
     )
 }
 
@@ -47,7 +47,7 @@ fn a_source_picks_its_port_and_gid() {
 
 #[test]
 fn a_service_alone_is_one_listener_on_every_device() {
-    let [info] = &ask(hints(Kind::Msg), "", "80", FI_SOURCE).unwrap()[..] else { panic!() };
+    let [info] = &ask(hints(EpType::Msg), "", "80", FI_SOURCE).unwrap()[..] else { panic!() };
     assert_eq!(info.src, "fi_sockaddr_in://:80".parse().ok());
     assert_eq!(info.domain.name.as_deref(), Some("verbs_any_domain"));
     assert_eq!(info.fabric.name.as_deref(), Some("verbs_any_fabric"));
@@ -56,14 +56,14 @@ fn a_service_alone_is_one_listener_on_every_device() {
 
 #[test]
 fn loopback_stands_for_each_ports_own_address() {
-    let at = |flags| routes(hints(Kind::Msg), "127.0.0.1", "80", flags);
+    let at = |flags| routes(hints(EpType::Msg), "127.0.0.1", "80", flags);
     assert_eq!(at(FI_SOURCE), ["192.0.2.1:80", "198.51.100.1:80"]);
     assert_eq!(at(0), ["192.0.2.1:0 > 192.0.2.1:80", "198.51.100.1:0 > 198.51.100.1:80"]);
 }
 
 #[test]
 fn a_hinted_source_is_kept_and_must_be_of_the_destinations_family() {
-    let from = Info { src: "fi_sockaddr_in://198.51.100.1:7".parse().ok(), ..hints(Kind::Msg) };
+    let from = Info { src: "fi_sockaddr_in://198.51.100.1:7".parse().ok(), ..hints(EpType::Msg) };
     let to = routes(from.clone(), "fi_sockaddr://192.0.2.9:80", "", 0);
     assert_eq!(to, ["198.51.100.1:7 > 192.0.2.9:80"]);
     assert!(ask(from, "2001:db8::9", "80", 0).unwrap_err().contains("addr_format"));
@@ -71,10 +71,10 @@ fn a_hinted_source_is_kept_and_must_be_of_the_destinations_family() {
 
 #[test]
 fn datagrams_leave_from_a_gid_of_the_destinations_family() {
-    let to = |node| routes(hints(Kind::Dgram), node, "", 0).remove(0);
+    let to = |node| routes(hints(EpType::Dgram), node, "", 0).remove(0);
     assert_eq!(to("fi_addr_ib_ud://2001:db8::1:12/0/ffff/0"), "2001:db8::1#0 > 2001:db8::1#0");
     assert_eq!(to("ff0e::1"), "2001:db8::1#0 > ff0e::1#0");
-    let group = ask(hints(Kind::Dgram), "239.1.1.1", "80", 0).unwrap()[0].dest;
+    let group = ask(hints(EpType::Dgram), "239.1.1.1", "80", 0).unwrap()[0].dest;
     assert!(matches!(group, Some(Address::Ud(addr)) if addr.qpn == 0xff_ffff));
 }
 
@@ -82,17 +82,16 @@ fn datagrams_leave_from_a_gid_of_the_destinations_family() {
 fn an_open_domain_keeps_results_on_its_port() {
     let second = port(2, &["198.51.100.1"]).sending_from(|_| true).unwrap();
     let mut hints = Info::no_hints();
-    hints.restrict_to(Kind::Dgram, &second);
+    hints.restrict_to(EpType::Dgram, &second);
     assert_eq!(routes(hints, "", "80", FI_SOURCE), ["198.51.100.1#80"]);
 }
 
 #[test]
 fn only_infiniband_has_native_socket_addresses() {
-    let native = || request(Info { addr_format: FI_SOCKADDR_IB, ..hints(Kind::Msg) });
+    let native = || request(Info { addr_format: FI_SOCKADDR_IB, ..hints(EpType::Msg) });
     assert!(getinfo(&two_ports(), &native()).is_err());
     let port = Port { ethernet: false, addresses: Vec::new(), pkey: !0, ..port(1, &["fe80::1"]) };
-    let peer =
-        Request { node: Some("[fe80::2]:0xffff:0x13f:0x1"), service: Some("80"), ..native() };
+    let peer = Query { node: Some("[fe80::2]:0xffff:0x13f:0x1"), service: Some("80"), ..native() };
     let info = getinfo(&host(vec![port]), &peer).unwrap().remove(0);
     assert_eq!(info.src.unwrap().to_string(), "fi_sockaddr_ib://[fe80::1]:0xffff:0x13f:0x1");
     assert_eq!(info.dest.unwrap().to_string(), "fi_sockaddr_ib://[fe80::2]:0xffff:0x13f:0x1:80");

@@ -4,30 +4,30 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn granted_at(api_version: u32, kind: Kind, tune: impl FnOnce(&mut Info)) -> Checked<Info> {
+fn granted_at(api_version: u32, kind: EpType, tune: impl FnOnce(&mut Info)) -> Checked<Info> {
     let mut hints = hints(kind);
     tune(&mut hints);
     let port = port(1, &["192.0.2.1"]);
     Offer { kind, port: &port, settings: &Settings::defaults() }.grant(&hints, api_version)
 }
 
-fn granted(kind: Kind, tune: impl FnOnce(&mut Info)) -> Checked<Info> {
+fn granted(kind: EpType, tune: impl FnOnce(&mut Info)) -> Checked<Info> {
     granted_at(version(1, 17), kind, tune)
 }
 
 #[test]
 fn only_the_primary_capabilities_asked_for_are_granted() {
-    let caps = |asked| granted(Kind::Msg, |hints| hints.caps = asked).unwrap().caps;
+    let caps = |asked| granted(EpType::Msg, |hints| hints.caps = asked).unwrap().caps;
     assert_eq!(caps(FI_MSG), FI_MSG | FI_SEND | FI_RECV | FI_FENCE | caps::COMM);
     assert_eq!(caps(FI_MSG | FI_SEND), FI_MSG | FI_SEND | FI_FENCE | caps::COMM);
     assert_eq!(caps(0) & (FI_RMA | FI_ATOMIC | FI_SOURCE), FI_RMA | FI_ATOMIC);
     let narrow_tx = |hints: &mut Info| (hints.caps, hints.tx.caps) = (FI_MSG, FI_MSG | FI_SEND);
-    assert_eq!(granted(Kind::Msg, narrow_tx).unwrap().rx.caps, FI_MSG | FI_RECV);
+    assert_eq!(granted(EpType::Msg, narrow_tx).unwrap().rx.caps, FI_MSG | FI_RECV);
 }
 
 #[test]
 fn source_and_multicast_come_on_request_and_in_pairs() {
-    let ask = |asked| granted(Kind::Dgram, |hints| hints.caps = asked);
+    let ask = |asked| granted(EpType::Dgram, |hints| hints.caps = asked);
     assert_eq!(ask(0).unwrap().caps, FI_MSG | FI_SEND | FI_RECV | caps::COMM);
     let info = ask(FI_MSG | FI_SOURCE | FI_SOURCE_ERR | FI_MULTICAST).unwrap();
     assert_eq!(info.rx.caps, FI_MSG | FI_RECV | FI_SOURCE | FI_SOURCE_ERR);
@@ -37,19 +37,19 @@ fn source_and_multicast_come_on_request_and_in_pairs() {
 
 #[test]
 fn the_prefix_is_on_receive_only_and_only_if_offered() {
-    let info = granted(Kind::Dgram, |hints| hints.mode = !0).unwrap();
+    let info = granted(EpType::Dgram, |hints| hints.mode = !0).unwrap();
     assert_eq!((info.mode, info.rx.mode, info.tx.mode), (FI_MSG_PREFIX, FI_MSG_PREFIX, 0));
     assert_eq!(info.ep.msg_prefix_size, 40);
-    let info = granted(Kind::Dgram, |_| ()).unwrap();
+    let info = granted(EpType::Dgram, |_| ()).unwrap();
     assert_eq!((info.mode, info.rx.mode, info.ep.msg_prefix_size), (0, 0, 0));
     assert_eq!((info.ep.max_msg_size, info.domain.cq_data_size), (1024, 4));
 }
 
 #[test]
 fn a_connection_has_cq_data_only_with_its_mode() {
-    let size = |mode| granted(Kind::Msg, |hints| hints.mode = mode).unwrap().domain.cq_data_size;
+    let size = |mode| granted(EpType::Msg, |hints| hints.mode = mode).unwrap().domain.cq_data_size;
     assert_eq!([0, FI_RX_CQ_DATA].map(size), [0, 4]);
-    let reason = granted(Kind::Msg, |hints| hints.domain.cq_data_size = 4).unwrap_err();
+    let reason = granted(EpType::Msg, |hints| hints.domain.cq_data_size = 4).unwrap_err();
     assert!(reason.contains("FI_RX_CQ_DATA"), "{reason}");
 }
 
@@ -59,7 +59,7 @@ fn registration_modes_old_and_new() {
         let tune = |hints: &mut Info| {
             (hints.caps, hints.mode, hints.domain.mr_mode) = (caps, mode, mr_mode)
         };
-        granted_at(version(1, minor), Kind::Msg, tune)
+        granted_at(version(1, minor), EpType::Msg, tune)
             .ok()
             .map(|info| (info.mode, info.domain.mr_mode))
     };
@@ -73,14 +73,14 @@ fn registration_modes_old_and_new() {
     assert_eq!(ask(5, FI_MSG, 0, FI_MR_BASIC), None);
     assert_eq!(ask(5, FI_MSG, FI_LOCAL_MR, FI_MR_SCALABLE), None);
     assert_eq!(ask(5, FI_MSG, FI_LOCAL_MR, FI_MR_BASIC | FI_MR_LOCAL), None);
-    let info = granted(Kind::Msg, |hints| hints.domain.mr_mode = FI_MR_LOCAL).unwrap();
+    let info = granted(EpType::Msg, |hints| hints.domain.mr_mode = FI_MR_LOCAL).unwrap();
     assert_eq!((info.caps | info.rx.caps) & (FI_REMOTE_READ | FI_REMOTE_WRITE), 0);
 }
 
 #[test]
 fn a_refusal_names_the_hint_the_wish_and_the_offer() {
     let refused = |tune: fn(&mut Info), start: &str| {
-        let reason = granted(Kind::Dgram, tune).unwrap_err();
+        let reason = granted(EpType::Dgram, tune).unwrap_err();
         assert!(reason.starts_with(start), "{reason}");
     };
     refused(|h| h.caps = FI_MSG | FI_TAGGED, "caps: asked for FI_TAGGED, offered FI_MSG|");
@@ -99,7 +99,7 @@ fn a_refusal_names_the_hint_the_wish_and_the_offer() {
 fn the_endpoints_traffic_class_wins_over_the_domains() {
     let tos = |tx, domain| {
         let info =
-            granted(Kind::Msg, |hints| (hints.tx.tclass, hints.domain.tclass) = (tx, domain));
+            granted(EpType::Msg, |hints| (hints.tx.tclass, hints.domain.tclass) = (tx, domain));
         info.unwrap().type_of_service()
     };
     assert_eq!(tos(0, 0), None);
@@ -109,10 +109,11 @@ fn the_endpoints_traffic_class_wins_over_the_domains() {
 
 #[test]
 fn a_request_on_a_smaller_device_keeps_what_it_can() {
-    let listener = granted(Kind::Msg, |hints| (hints.tx.size, hints.rx.size) = (4096, 16)).unwrap();
+    let listener =
+        granted(EpType::Msg, |hints| (hints.tx.size, hints.rx.size) = (4096, 16)).unwrap();
     let mut small = port(1, &[]);
-    (small.limits.tx_size, small.limits.atomics, small.max_msg_size) = (64, false, 1 << 20);
-    let offer = Offer { kind: Kind::Msg, port: &small, settings: &Settings::defaults() };
+    (small.abilities.tx_size, small.abilities.atomics, small.max_msg_size) = (64, false, 1 << 20);
+    let offer = Offer { kind: EpType::Msg, port: &small, settings: &Settings::defaults() };
     let info = offer.inherit(&listener).unwrap();
     assert_eq!((info.tx.size, info.rx.size, info.ep.max_msg_size), (64, 16, 1 << 20));
     assert_eq!(info.caps, listener.caps & !FI_ATOMIC);
@@ -120,14 +121,14 @@ fn a_request_on_a_smaller_device_keeps_what_it_can() {
 
 prop_compose! {
     fn any_hints()(
-        kind in prop::sample::select(&[Kind::Msg, Kind::Dgram]),
+        kind in prop::sample::select(&[EpType::Msg, EpType::Dgram]),
         caps: [u64; 5],
         modes: [u64; 2],
         mr_mode in prop::sample::select(&[0, 1, FI_MR_LOCAL, caps::MR_MODE, !3]),
         sizes in [0..4200usize, 0..4200, 0..8, 0..270],
-    ) -> (Kind, Info) {
+    ) -> (EpType, Info) {
         let mut hints = hints(kind);
-        let supported = caps::supported(kind, &port(1, &[]).limits);
+        let supported = caps::supported(kind, &port(1, &[]).abilities);
         hints.caps = caps[0] & supported;
         hints.tx.caps = caps[1] & caps[2] & supported;
         hints.rx.caps = caps[3] & caps[4] & supported;

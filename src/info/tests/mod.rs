@@ -3,14 +3,15 @@
 mod addresses;
 mod hints;
 
-use super::inventory::{Device, Inventory};
-use super::port::Limits;
 use super::search::search_in;
 use super::*;
-use crate::addr::Gid;
-use crate::settings::Settings;
-use crate::sys::*;
-use crate::verbs::GidEntry;
+use crate::base::settings::Settings;
+use crate::device::abilities::Abilities;
+use crate::device::inventory::{Device, Inventory};
+use crate::device::{inventory, port};
+use crate::ffi::sys::*;
+use crate::ffi::verbs::GidEntry;
+use crate::proto::addr::Gid;
 
 fn ip(text: &str) -> SockAddr {
     text.parse::<std::net::IpAddr>().unwrap().into()
@@ -30,7 +31,7 @@ fn port(number: u8, addresses: &[&str]) -> Port {
         mtu: 1024,
         max_msg_size: 1 << 30,
         addresses,
-        limits: Limits {
+        abilities: Abilities {
             iwarp: false,
             atomics: true,
             multicast: true,
@@ -56,17 +57,17 @@ fn host(ports: Vec<Port>) -> Inventory {
 }
 
 /// The hints of a program that offers no mode bits.
-fn hints(kind: Kind) -> Info {
+fn hints(kind: EpType) -> Info {
     let mut hints = Info { mode: 0, ..Info::no_hints() };
     hints.ep.kind = Some(kind);
     hints
 }
 
-fn request(hints: Info) -> Request<'static> {
-    Request { api_version: version(1, 17), node: None, service: None, flags: 0, hints: Ok(hints) }
+fn request(hints: Info) -> Query<'static> {
+    Query { api_version: version(1, 17), node: None, service: None, flags: 0, hints: Ok(hints) }
 }
 
-fn getinfo(inventory: &Inventory, request: &Request<'_>) -> Checked<Vec<Info>> {
+fn getinfo(inventory: &Inventory, request: &Query<'_>) -> Checked<Vec<Info>> {
     search_in(inventory, &Settings::defaults(), request).map_err(|reasons| reasons.join("\n"))
 }
 
@@ -86,7 +87,7 @@ fn each_device_gives_one_line_of_reasons() {
 #[test]
 fn a_whole_interface_name_is_no_prefix() {
     let all = [("lo", true), ("eth1", false), ("eth10", false), ("ib0", false)].map(
-        |(name, loopback)| crate::os::host::Interface {
+        |(name, loopback)| crate::ffi::os::host::Interface {
             name: name.into(),
             addr: ip("::"),
             loopback,

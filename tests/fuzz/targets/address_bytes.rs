@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use parsers::addr::{SockAddr, UdAddr};
+use parsers::proto::addr::{SockAddr, UdAddr};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(addr) = SockAddr::from_bytes(bytes) {

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use parsers::addr::Address;
+use parsers::proto::addr::Address;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     // The fuzzer would be slow to guess a scheme.

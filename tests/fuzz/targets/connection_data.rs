@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use parsers::cm::wire::{MAX_DATA, frame, unframe, unframe_ib_request};
+use parsers::proto::private_data::{MAX_DATA, frame, unframe, unframe_ib_request};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for data in [unframe(bytes), unframe_ib_request(bytes)] {

@@ -4,7 +4,7 @@
 
 use std::net::Ipv4Addr;
 
-use parsers::addr::sender::{GRH_LEN, source_gid};
+use parsers::proto::addr::sender::{GRH_LEN, source_gid};
 
 libfuzzer_sys::fuzz_target!(|header: [u8; GRH_LEN]| {
     let ipv4 = Ipv4Addr::new(header[32], header[33], header[34], header[35]);

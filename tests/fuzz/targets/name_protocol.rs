@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use parsers::names::table::Table;
-use parsers::names::wire::{ANY, Flaw, MAX_LEN, Reply, Request};
+use parsers::device::names::table::Table;
+use parsers::proto::names::{ANY, Flaw, MAX_LEN, NameRequest, Reply};
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     let mut table = Table::new(|service| service % 2 == 0);
@@ -13,16 +13,16 @@ libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
             Ok(reply) => assert_eq!(Reply::decode(&reply.encode()), Ok(reply)),
             Err(flaw) => assert!(flaw == Flaw::Malformed || bytes.len() < MAX_LEN),
         }
-        let Ok(request) = Request::decode(bytes) else { continue };
-        assert_eq!(Request::decode(&request.encode()), Ok(request));
+        let Ok(request) = NameRequest::decode(bytes) else { continue };
+        assert_eq!(NameRequest::decode(&request.encode()), Ok(request));
         match (request, table.apply(request)) {
-            (Request::Query(service), Some(name)) => {
+            (NameRequest::Query(service), Some(name)) => {
                 assert!(added.contains(&name) && [ANY, name.service].contains(&service));
             }
             (_, Some(name)) => panic!("{request:?} was answered with {name:?}"),
-            (Request::Add(name), None) => added.push(name),
-            (Request::Delete(name), None) => added.retain(|kept| *kept != name),
-            (Request::Query(_), None) => {}
+            (NameRequest::Add(name), None) => added.push(name),
+            (NameRequest::Delete(name), None) => added.retain(|kept| *kept != name),
+            (NameRequest::Query(_), None) => {}
         }
     }
 });

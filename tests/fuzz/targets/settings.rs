@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use parsers::settings::reader::Reader;
+use parsers::base::settings::reader::Reader;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = String::from_utf8_lossy(bytes);

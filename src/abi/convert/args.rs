@@ -1,0 +1,169 @@
+//! Pointer arguments that many entry points share: checked once, then ordinary Rust values.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::NonNull;
+
+use super::info::read_address;
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::info::{EpType, version};
+use crate::proto::addr::Address;
+
+#[cold]
+pub fn null(name: &str) -> Error {
+    refuse!(FI_LOG_CORE, Error::INVAL, "{name} is NULL")
+}
+
+pub fn require_no_flags(flags: u64) -> Result<()> {
+    match flags {
+        0 => Ok(()),
+        _ => Err(refuse!(FI_LOG_CORE, Error::BADFLAGS, "this call takes no flags, not {flags:#x}")),
+    }
+}
+
+/// # Safety
+/// `pointer` is NULL or valid for `'a`.
+#[inline(always)]
+pub unsafe fn input<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
+    // SAFETY: the caller's promise.
+    unsafe { pointer.as_ref() }.ok_or_else(|| null(name))
+}
+
+/// A place for a result. It may be uninitialised, so it is only ever written.
+pub struct Out<T>(NonNull<T>);
+
+impl<T> Out<T> {
+    /// # Safety
+    /// `pointer` is NULL or writable for as long as the result lives.
+    pub unsafe fn new(pointer: *mut T, name: &str) -> Result<Self> {
+        NonNull::new(pointer).map(Self).ok_or_else(|| null(name))
+    }
+
+    pub fn set(self, value: T) {
+        // SAFETY: `new` was promised that the place is writable.
+        unsafe { self.0.write_unaligned(value) }
+    }
+}
+
+/// # Safety
+/// `pointer` is NULL or holds `count` elements for `'a`.
+pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    if count > isize::MAX as usize / size_of::<T>() {
+        return Err(refuse!(FI_LOG_CORE, Error::INVAL, "{name} cannot have {count} elements"));
+    }
+    // SAFETY: the caller's promise, and the size is one that an object can have.
+    unsafe { Ok(std::slice::from_raw_parts(input(pointer, name).map(|_| pointer)?, count)) }
+}
+
+/// An address that comes with its length, as in `fi_setname`.
+///
+/// # Safety
+/// `address` is NULL or holds `len` bytes.
+pub unsafe fn sized_address(kind: EpType, address: *const c_void, len: usize) -> Result<Address> {
+    // SAFETY: the caller's promise.
+    let bytes = unsafe {
+        array(address.cast::<u8>(), len.min(size_of::<libc::sockaddr_storage>()), "addr")
+    }?;
+    let mut padded = [0_u64; size_of::<libc::sockaddr_storage>() / 8];
+    // SAFETY: `padded` is as long as the longest address, and so at least as long as `bytes`.
+    let address = unsafe {
+        padded.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        read_address(kind, padded.as_ptr().cast())?
+    };
+    if len < address.to_bytes().len() {
+        return Err(refuse!(FI_LOG_CORE, Error::INVAL, "{len} bytes are too few for this address"));
+    }
+    Ok(address)
+}
+
+/// Copies as much of `bytes` as `*len` allows, and sets `*len` to the whole length. Says whether
+/// they fitted.
+///
+/// # Safety
+/// `len` is NULL or valid, and `buffer` is NULL or holds `*len` bytes.
+pub unsafe fn copy_out(bytes: &[u8], buffer: *mut c_void, len: *mut usize) -> Result<bool> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let room = *input(len, "the length")?;
+        if room > 0 {
+            input(buffer.cast::<u8>(), "the buffer")?;
+            buffer.cast::<u8>().copy_from(bytes.as_ptr(), room.min(bytes.len()));
+        }
+        len.write(bytes.len());
+        Ok(room >= bytes.len())
+    }
+}
+
+/// [`copy_out`] for calls that answer a short buffer with `-FI_ETOOSMALL`.
+///
+/// # Safety
+/// As for [`copy_out`].
+pub unsafe fn copy_all_out(bytes: &[u8], buffer: *mut c_void, len: *mut usize) -> Result<()> {
+    // SAFETY: the caller's promise.
+    if unsafe { copy_out(bytes, buffer, len) }? { Ok(()) } else { Err(Error::TOOSMALL) }
+}
+
+/// Copies `text` into `buffer`, cut to fit and terminated.
+///
+/// # Safety
+/// `buffer` is NULL or holds `len` bytes.
+pub unsafe fn copy_text(text: &str, buffer: *mut c_char, len: usize) {
+    if !buffer.is_null() && len > 0 {
+        let kept = text.len().min(len - 1);
+        // SAFETY: `kept` bytes and the terminator fit.
+        unsafe {
+            buffer.copy_from(text.as_ptr().cast(), kept);
+            buffer.add(kept).write(0);
+        }
+    }
+}
+
+/// The result of a `strerror` call: `buffer` if there is one, else a buffer of the thread's.
+///
+/// # Safety
+/// As for [`copy_text`].
+pub unsafe fn explanation(
+    text: impl FnOnce() -> String,
+    buffer: *mut c_char,
+    len: usize,
+) -> *const c_char {
+    thread_local!(static SPARE: std::cell::Cell<[c_char; 256]> = const { std::cell::Cell::new([0; _]) });
+    let (buffer, len) = match buffer.is_null() || len == 0 {
+        true => SPARE.with(|spare| (spare.as_ptr().cast(), size_of_val(spare))),
+        false => (buffer, len),
+    };
+    let text = super::handle::guard(|| Ok(text())).unwrap_or_default();
+    // SAFETY: either buffer holds `len` bytes.
+    unsafe { copy_text(&text, buffer, len) };
+    buffer
+}
+
+/// Fills an error entry's `err_data`: into the program's buffer if it gave one, else by lending
+/// `data`. Before API 1.5 an entry has no `err_data_size`, and so no buffer.
+///
+/// # Safety
+/// `pointer` and `size` are those two fields of an entry as long as `api_version` makes it.
+pub unsafe fn error_data(
+    data: &mut [u8],
+    api_version: u32,
+    pointer: *mut *mut c_void,
+    size: *mut usize,
+) {
+    let sized = api_version >= version(1, 5);
+    // SAFETY: the caller's promise; a non-zero size is the program's word for its buffer.
+    unsafe {
+        // An entry that is used again still points at what was lent to it.
+        if sized && *size > 0 && !(*pointer).is_null() && *pointer != data.as_mut_ptr().cast() {
+            *size = data.len().min(*size);
+            (*pointer).cast::<u8>().copy_from(data.as_ptr(), *size);
+            return;
+        }
+        *pointer = if data.is_empty() { std::ptr::null_mut() } else { data.as_mut_ptr().cast() };
+        if sized {
+            *size = data.len();
+        }
+    }
+}

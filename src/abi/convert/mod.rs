@@ -1,0 +1,10 @@
+//! Turns C's arguments, structures and handles into Rust's, and guards each call against a panic.
+
+pub mod args;
+pub mod handle;
+pub mod info;
+pub mod malloc;
+pub mod nic;
+pub mod output;
+pub mod unsupported;
+pub mod wait;

@@ -1,0 +1,135 @@
+//! The program's buffers for a CQ read, in each entry format and with each kind of name.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use crate::ffi::sys;
+use crate::object::cq::entry::{Completion, Naming, Output};
+
+/// One of the `fi_cq_*entry` structures.
+pub trait Format: 'static {
+    fn new(completion: Completion) -> Self;
+}
+
+impl Format for sys::fi_cq_entry {
+    #[inline(always)]
+    fn new(completion: Completion) -> Self {
+        Self { op_context: completion.context as *mut c_void }
+    }
+}
+
+impl Format for sys::fi_cq_msg_entry {
+    #[inline(always)]
+    fn new(Completion { context, flags, len, .. }: Completion) -> Self {
+        Self { op_context: context as *mut c_void, flags: flags.into(), len: len as usize }
+    }
+}
+
+impl Format for sys::fi_cq_data_entry {
+    #[inline(always)]
+    fn new(completion: Completion) -> Self {
+        let sys::fi_cq_msg_entry { op_context, flags, len } = Format::new(completion);
+        Self { op_context, flags, len, buf: ptr::null_mut(), data: completion.data.into() }
+    }
+}
+
+impl Format for sys::fi_cq_tagged_entry {
+    #[inline(always)]
+    fn new(completion: Completion) -> Self {
+        let sys::fi_cq_data_entry { op_context, flags, len, buf, data } = Format::new(completion);
+        Self { op_context, flags, len, buf, data, tag: 0 }
+    }
+}
+
+/// The array that a read fills beside the entries.
+pub trait Names {
+    type Name;
+    const NAMING: Naming;
+
+    fn convert(name: u64) -> Self::Name;
+}
+
+pub struct Nothing;
+pub struct Sources;
+pub struct Endpoints;
+
+impl Names for Nothing {
+    type Name = ();
+    const NAMING: Naming = Naming::Nothing;
+
+    fn convert(_: u64) {}
+}
+
+impl Names for Sources {
+    type Name = sys::fi_addr_t;
+    const NAMING: Naming = Naming::Source;
+
+    fn convert(name: u64) -> Self::Name {
+        name
+    }
+}
+
+impl Names for Endpoints {
+    type Name = *mut sys::fid_ep;
+    const NAMING: Naming = Naming::Endpoint;
+
+    fn convert(name: u64) -> Self::Name {
+        name as usize as _
+    }
+}
+
+pub struct Buffers<F, N: Names> {
+    entry: *mut F,
+    name: *mut N::Name,
+    written: usize,
+    total: usize,
+}
+
+impl<F, N: Names> Buffers<F, N> {
+    /// `None` if either pointer is NULL.
+    ///
+    /// # Safety
+    /// Each pointer is NULL or has room for `total` elements, while the result lives.
+    #[inline(always)]
+    pub unsafe fn new(entry: *mut F, total: usize, name: *mut N::Name) -> Option<Self> {
+        (!entry.is_null() && !name.is_null()).then_some(Self { entry, name, written: 0, total })
+    }
+
+    /// Where the next entry and its name go.
+    #[inline(always)]
+    pub fn position(&self) -> (*mut F, *mut N::Name) {
+        (self.entry, self.name)
+    }
+}
+
+impl<F: Format, N: Names> Output for Buffers<F, N> {
+    const NAMING: Naming = N::NAMING;
+
+    #[inline(always)]
+    fn room(&self) -> usize {
+        self.total - self.written
+    }
+
+    #[inline(always)]
+    fn written(&self) -> usize {
+        self.written
+    }
+
+    #[inline(always)]
+    fn stage(&mut self, completion: Completion) {
+        debug_assert!(self.room() > 0);
+        // SAFETY: a read polls no more completions than there is room for, and each makes at most
+        // one entry; the backlog checks the room before each.
+        unsafe { self.entry.write(F::new(completion)) }
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, name: u64) {
+        // SAFETY: there was room for the staged entry, and so there is for its name.
+        unsafe {
+            self.name.write(N::convert(name));
+            (self.entry, self.name) = (self.entry.add(1), self.name.add(1));
+        }
+        self.written += 1;
+    }
+}

@@ -1,0 +1,192 @@
+//! `fi_av(3)`.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::Arc;
+
+use crate::abi::convert::args::{Out, array, copy_out, copy_text, input, null, require_no_flags};
+use crate::abi::convert::handle::{self, Table, count, guard, object, shared_objects, status};
+use crate::abi::convert::info::{read_address, read_text};
+use crate::abi::convert::unsupported::{base_ops, enosys};
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::info;
+use crate::object::av::{Av, sequence};
+use crate::object::domain::Domain;
+use crate::proto::addr::Address;
+
+shared_objects!(Av => sys::fid_av);
+
+pub static FID_OPS: Table<sys::fi_ops> = Table(base_ops::<Arc<Av>>());
+
+static OPS: Table<sys::fi_ops_av> = Table(sys::fi_ops_av {
+    size: size_of::<sys::fi_ops_av>(),
+    insert: Some(insert),
+    insertsvc: Some(insertsvc),
+    insertsym: Some(insertsym),
+    remove: Some(remove),
+    lookup: Some(lookup),
+    straddr: Some(straddr),
+    av_set: enosys(),
+});
+
+pub unsafe extern "C" fn open(
+    domain: *mut sys::fid_domain,
+    attr: *mut sys::fi_av_attr,
+    av: *mut *mut sys::fid_av,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the arguments are as fi_av(3) describes them.
+    status(|| unsafe {
+        let out = Out::new(av, "av")?;
+        let av = Arc::new(Av::open(object::<Arc<Domain>>(domain), input(attr, "attr")?)?);
+        if (*attr).type_ == sys::FI_AV_UNSPEC {
+            (*attr).type_ = sys::FI_AV_TABLE;
+        }
+        let fid = handle::fid(sys::FI_CLASS_AV, &FID_OPS, context);
+        out.set(handle::publish(sys::fid_av { fid, ops: OPS.as_ptr() }, av));
+        Ok(())
+    })
+}
+
+/// Inserts `total` addresses, and returns how many went in.
+///
+/// # Safety
+/// `av` is open. `entries`, and with `FI_SYNC_ERR` `context`, are NULL or hold `total` elements.
+unsafe fn insert_each(
+    av: *mut sys::fid_av,
+    total: Option<usize>,
+    entries: *mut sys::fi_addr_t,
+    flags: u64,
+    context: *mut c_void,
+    mut address: impl FnMut(&Av, usize) -> Result<Address>,
+) -> c_int {
+    count(|| {
+        require_no_flags(flags & !(sys::FI_MORE | sys::FI_SYNC_ERR))?;
+        let too_many = || refuse!(FI_LOG_AV, Error::INVAL, "too many addresses for one call");
+        let total = total.filter(|&total| c_int::try_from(total).is_ok()).ok_or_else(too_many)?;
+        let errors = (flags & sys::FI_SYNC_ERR != 0).then_some(context.cast::<c_int>());
+        if total > 0 && errors.is_some_and(|errors| errors.is_null()) {
+            return Err(null("with FI_SYNC_ERR, context"));
+        }
+        // SAFETY: the caller's promise.
+        let av = unsafe { object::<Arc<Av>>(av) };
+        let mut inserted = 0;
+        for index in 0..total {
+            let result = address(av, index).and_then(|address| av.insert(address));
+            inserted += usize::from(result.is_ok());
+            // SAFETY: the caller's promise.
+            unsafe {
+                if !entries.is_null() {
+                    entries.add(index).write(result.unwrap_or(sys::FI_ADDR_NOTAVAIL));
+                }
+                errors.inspect(|errors| {
+                    errors.add(index).write(result.map_or_else(Error::number, |_| 0))
+                });
+            }
+        }
+        Ok(inserted)
+    }) as c_int
+}
+
+unsafe extern "C" fn insert(
+    av: *mut sys::fid_av,
+    mut addresses: *const c_void,
+    total: usize,
+    entries: *mut sys::fi_addr_t,
+    flags: u64,
+    context: *mut c_void,
+) -> c_int {
+    if total > 0 && addresses.is_null() {
+        return status(|| Err(null("addr")));
+    }
+    // SAFETY: the arguments are as fi_av(3) describes them: the addresses are packed.
+    unsafe {
+        insert_each(av, Some(total), entries, flags, context, |av, _| {
+            let address = read_address(av.kind(), addresses);
+            // A bad address does not say how long it is; take it to be of the domain's format.
+            let stride =
+                address.map_or_else(|_| av.address_len(), |address| address.to_bytes().len());
+            addresses = addresses.wrapping_byte_add(stride);
+            address
+        })
+    }
+}
+
+unsafe extern "C" fn insertsvc(
+    av: *mut sys::fid_av,
+    node: *const c_char,
+    service: *const c_char,
+    entry: *mut sys::fi_addr_t,
+    flags: u64,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the arguments are as fi_av(3) describes them.
+    unsafe { insertsym(av, node, 1, service, 1, entry, flags, context) }
+}
+
+unsafe extern "C" fn insertsym(
+    av: *mut sys::fid_av,
+    node: *const c_char,
+    nodes: usize,
+    service: *const c_char,
+    services: usize,
+    entries: *mut sys::fi_addr_t,
+    flags: u64,
+    context: *mut c_void,
+) -> c_int {
+    if node.is_null() && service.is_null() {
+        return status(|| Err(null("node, like service,")));
+    }
+    // SAFETY: the arguments are as fi_av(3) describes them.
+    unsafe {
+        insert_each(av, nodes.checked_mul(services), entries, flags, context, |av, index| {
+            let nth =
+                |name, step| read_text(name).map(|name| sequence::advance(&name, step)).transpose();
+            let (node, service) = (nth(node, index / services)?, nth(service, index % services)?);
+            let Domain { port, info, .. } = &*av.domain;
+            info::resolve(av.kind(), port, info.addr_format, node.as_deref(), service.as_deref())
+        })
+    }
+}
+
+unsafe extern "C" fn remove(
+    av: *mut sys::fid_av,
+    entries: *mut sys::fi_addr_t,
+    total: usize,
+    flags: u64,
+) -> c_int {
+    status(|| {
+        require_no_flags(flags)?;
+        // SAFETY: `av` is open, and `entries` is NULL or holds `total` elements.
+        unsafe { object::<Arc<Av>>(av).remove(array(entries, total, "fi_addr")?) }
+    })
+}
+
+unsafe extern "C" fn lookup(
+    av: *mut sys::fid_av,
+    entry: sys::fi_addr_t,
+    address: *mut c_void,
+    len: *mut usize,
+) -> c_int {
+    // SAFETY: `av` is open, and `address` holds `*len` bytes. A short buffer is no error here.
+    status(|| unsafe {
+        copy_out(&object::<Arc<Av>>(av).lookup(entry)?.to_bytes(), address, len).map(drop)
+    })
+}
+
+unsafe extern "C" fn straddr(
+    av: *mut sys::fid_av,
+    address: *const c_void,
+    buffer: *mut c_char,
+    len: *mut usize,
+) -> *const c_char {
+    // SAFETY: `av` is open, `address` is NULL or an address, and `buffer` holds `*len` bytes.
+    let written = guard(|| unsafe {
+        let text = read_address(object::<Arc<Av>>(av).kind(), address)?.to_string();
+        copy_text(&text, buffer, *input(len, "len")?);
+        len.write(text.len() + 1);
+        Ok(())
+    });
+    written.map_or(std::ptr::null(), |()| buffer)
+}

@@ -1,0 +1,373 @@
+//! `fi_cq(3)` and the CQ extension. Reads are specialised by threading level and entry format.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::Arc;
+
+use super::extension::{FI_RUSTVERBS_CQ_OPS_1, fi_rustverbs_ops_cq};
+use crate::abi::convert::args::{Out, error_data, explanation, input, null, require_no_flags};
+use crate::abi::convert::handle::{self, Table, count, counted, object, shared_objects, status};
+use crate::abi::convert::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};
+use crate::abi::convert::unsupported::base_ops;
+use crate::base::error::{Error, Result};
+use crate::base::lock::{Fixed, Threading};
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::object::cq::entry::Output;
+use crate::object::cq::read::Attempt;
+use crate::object::cq::{Cq, entry};
+use crate::object::domain::Domain;
+
+shared_objects!(Cq => sys::fid_cq);
+
+pub static FID_OPS: Table<sys::fi_ops> = Table(sys::fi_ops {
+    control: Some(control),
+    ops_open: Some(ops_open),
+    ..base_ops::<Arc<Cq>>()
+});
+
+/// A CQ's two tables, side by side so that `fid_cq.ops` leads to both.
+#[repr(C)]
+struct Tables {
+    standard: sys::fi_ops_cq,
+    extension: fi_rustverbs_ops_cq,
+    specialisation: usize,
+}
+
+struct Specialised<const LOCKS: bool, F>(PhantomData<F>);
+
+impl<const LOCKS: bool, F: Format> Specialised<LOCKS, F> {
+    /// Tells the specialisations apart: each format has its own size.
+    const KEY: usize = size_of::<F>() + LOCKS as usize;
+
+    const TABLES: &'static Table<Tables> = &Table(Tables {
+        standard: sys::fi_ops_cq {
+            size: size_of::<sys::fi_ops_cq>(),
+            read: Some(read::<LOCKS, F>),
+            readfrom: Some(readfrom::<LOCKS, F>),
+            readerr: Some(readerr),
+            sread: Some(sread::<LOCKS, F>),
+            sreadfrom: Some(sreadfrom::<LOCKS, F>),
+            signal: Some(signal),
+            strerror: Some(strerror),
+        },
+        extension: fi_rustverbs_ops_cq {
+            size: size_of::<fi_rustverbs_ops_cq>(),
+            readfromconn: Some(readfromconn::<LOCKS, F>),
+            sreadfromconn: Some(sreadfromconn),
+            readerrfromconn: Some(readerrfromconn),
+        },
+        specialisation: Self::KEY,
+    });
+}
+
+fn tables<const LOCKS: bool>(format: u32) -> Result<&'static Table<Tables>> {
+    Ok(match format {
+        sys::FI_CQ_FORMAT_UNSPEC | sys::FI_CQ_FORMAT_CONTEXT => {
+            Specialised::<LOCKS, sys::fi_cq_entry>::TABLES
+        }
+        sys::FI_CQ_FORMAT_MSG => Specialised::<LOCKS, sys::fi_cq_msg_entry>::TABLES,
+        sys::FI_CQ_FORMAT_DATA => Specialised::<LOCKS, sys::fi_cq_data_entry>::TABLES,
+        sys::FI_CQ_FORMAT_TAGGED => Specialised::<LOCKS, sys::fi_cq_tagged_entry>::TABLES,
+        _ => return Err(refuse!(FI_LOG_CQ, Error::INVAL, "there is no CQ format {format}")),
+    })
+}
+
+pub unsafe extern "C" fn open(
+    domain: *mut sys::fid_domain,
+    attr: *mut sys::fi_cq_attr,
+    cq: *mut *mut sys::fid_cq,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the arguments are as fi_cq(3) describes them.
+    status(|| unsafe {
+        let (domain, given, out) =
+            (object::<Arc<Domain>>(domain), *input(attr, "attr")?, Out::new(cq, "cq")?);
+        let tables =
+            if domain.threading.locks() { tables::<true> } else { tables::<false> }(given.format)?;
+        let cq = Arc::new(Cq::open(domain, &given)?);
+        if given.format == sys::FI_CQ_FORMAT_UNSPEC {
+            (*attr).format = sys::FI_CQ_FORMAT_CONTEXT;
+        }
+        let fid = handle::fid(sys::FI_CLASS_CQ, &FID_OPS, context);
+        out.set(handle::publish(sys::fid_cq { fid, ops: tables.as_ptr().cast() }, cq));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
+    // SAFETY: the CQ is open, and `argument` is what `command` takes.
+    status(|| unsafe {
+        crate::abi::convert::wait::control(&object::<Arc<Cq>>(fid.cast()).wait, command, argument)
+    })
+}
+
+/// # Safety
+/// `fid` is open, and has these specialised tables. The buffers are NULL or hold `total` entries.
+#[inline(always)]
+unsafe fn read_into<const LOCKS: bool, F: Format, N: Names>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    names: *mut N::Name,
+) -> isize {
+    // SAFETY: the caller's promise; the tables were chosen by the domain's threading level.
+    unsafe {
+        let cq = &**object::<Arc<Cq>>(fid);
+        let Some(mut out) = Buffers::<F, N>::new(entries.cast(), total, names) else {
+            return read_generally::<LOCKS, F, N>(cq, entries, total, names, 0);
+        };
+        // The first tier cannot panic, so it goes without the guard.
+        match cq.try_read(Fixed::<LOCKS>::assume(), &mut out) {
+            Attempt::Read(count) => count as isize,
+            Attempt::Empty => -(Error::AGAIN.number() as isize),
+            Attempt::Declined => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),
+            Attempt::Unfinished(count) => {
+                let (entries, names) = out.position();
+                read_generally::<LOCKS, F, N>(cq, entries.cast(), count, names, out.written())
+            }
+        }
+    }
+}
+
+/// Goes on with a read that has `written` entries so far.
+///
+/// # Safety
+/// As for [`read_into`].
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
+    cq: &Cq,
+    entries: *mut c_void,
+    total: usize,
+    names: *mut N::Name,
+    written: usize,
+) -> isize {
+    // SAFETY: as in `read_into`. A read of no entries needs no buffers.
+    count(|| unsafe {
+        let (entries, names) = if total == 0 {
+            (ptr::dangling_mut(), ptr::dangling_mut())
+        } else {
+            (entries.cast(), names)
+        };
+        let out = Buffers::<F, N>::new(entries, total, names)
+            .ok_or_else(|| null("a buffer for the entries"))?;
+        match cq.read(Fixed::<LOCKS>::assume(), out) {
+            // What stopped it is still there for the next read.
+            Err(_) if written > 0 => Ok(written),
+            more => more.map(|more| written + more),
+        }
+    })
+}
+
+/// # Safety
+/// `fid` is open.
+unsafe fn wait_and_read(
+    fid: *mut sys::fid_cq,
+    total: usize,
+    condition: *const c_void,
+    timeout: c_int,
+    read: &dyn Fn() -> Result<usize>,
+) -> Result<usize> {
+    // SAFETY: the caller's promise.
+    let cq = unsafe { object::<Arc<Cq>>(fid) };
+    // fi_cq(3): the pointer is itself the threshold.
+    let threshold = if cq.has_threshold { condition.addr().min(total).max(1) } else { 1 };
+    cq.read_blocking(threshold, timeout, read)
+}
+
+unsafe extern "C" fn read<const LOCKS: bool, F: Format>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+) -> isize {
+    // SAFETY: the arguments are as fi_cq(3) describes them.
+    unsafe { read_into::<LOCKS, F, Nothing>(fid, entries, total, ptr::dangling_mut()) }
+}
+
+unsafe extern "C" fn readfrom<const LOCKS: bool, F: Format>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    sources: *mut sys::fi_addr_t,
+) -> isize {
+    // SAFETY: the arguments are as fi_cq(3) describes them. Other providers take NULL for `sources`.
+    unsafe {
+        if sources.is_null() {
+            return read::<LOCKS, F>(fid, entries, total);
+        }
+        read_into::<LOCKS, F, Sources>(fid, entries, total, sources)
+    }
+}
+
+unsafe extern "C" fn sread<const LOCKS: bool, F: Format>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    condition: *const c_void,
+    timeout: c_int,
+) -> isize {
+    // SAFETY: the arguments are as fi_cq(3) describes them.
+    unsafe { sreadfrom::<LOCKS, F>(fid, entries, total, ptr::null_mut(), condition, timeout) }
+}
+
+unsafe extern "C" fn sreadfrom<const LOCKS: bool, F: Format>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    sources: *mut sys::fi_addr_t,
+    condition: *const c_void,
+    timeout: c_int,
+) -> isize {
+    // SAFETY: the arguments are as fi_cq(3) describes them.
+    count(|| unsafe {
+        wait_and_read(fid, total, condition, timeout, &|| {
+            counted(readfrom::<LOCKS, F>(fid, entries, total, sources))
+        })
+    })
+}
+
+unsafe extern "C" fn readerr(
+    fid: *mut sys::fid_cq,
+    entry: *mut sys::fi_cq_err_entry,
+    flags: u64,
+) -> isize {
+    // SAFETY: the arguments are as fi_cq(3) describes them.
+    unsafe { readerrfromconn(fid, entry, &mut ptr::null_mut(), flags) }
+}
+
+unsafe extern "C" fn signal(fid: *mut sys::fid_cq) -> c_int {
+    // SAFETY: the CQ is open.
+    let cq = unsafe { object::<Arc<Cq>>(fid) };
+    status(|| cq.wait.require_blocking().map(|()| cq.signal()))
+}
+
+unsafe extern "C" fn strerror(
+    _: *mut sys::fid_cq,
+    status: c_int,
+    _data: *const c_void,
+    buffer: *mut c_char,
+    len: usize,
+) -> *const c_char {
+    let text = || {
+        entry::explain(status as u32)
+            .map_or_else(|| format!("work completion status {status}"), str::to_owned)
+    };
+    // SAFETY: `buffer` is NULL or holds `len` bytes.
+    unsafe { explanation(text, buffer, len) }
+}
+
+/// The tables of a CQ of ours. A hook forwards `fi_open_ops`, but the program then passes the
+/// extension the hook's wrapper.
+///
+/// # Safety
+/// `fid` is NULL or some provider's open CQ.
+#[inline(always)]
+unsafe fn own_tables<'a>(fid: *mut sys::fid_cq) -> Result<&'a Tables> {
+    // SAFETY: only our CQs have `FID_OPS`, and their `ops` is the start of a `Tables`.
+    unsafe {
+        match handle::downcast::<Arc<Cq>>(fid.cast(), &FID_OPS) {
+            Some(_) => Ok(&*(*fid).ops.cast()),
+            None => Err(Error::NOSYS),
+        }
+    }
+}
+
+unsafe extern "C" fn ops_open(
+    fid: *mut sys::fid,
+    name: *const c_char,
+    flags: u64,
+    ops: *mut *mut c_void,
+    _context: *mut c_void,
+) -> c_int {
+    // SAFETY: the CQ is open, `name` is NULL or terminated, and `ops` is NULL or writable.
+    status(|| unsafe {
+        input(name, "name")?;
+        if CStr::from_ptr(name) != FI_RUSTVERBS_CQ_OPS_1 {
+            return Err(Error::NOSYS);
+        }
+        require_no_flags(flags)?;
+        Out::new(ops, "ops")?
+            .set(ptr::from_ref(&own_tables(fid.cast())?.extension).cast_mut().cast());
+        Ok(())
+    })
+}
+
+/// A program may fetch the extension from one CQ and use it on another, of a different format.
+unsafe extern "C" fn readfromconn<const LOCKS: bool, F: Format>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    endpoints: *mut *mut sys::fid_ep,
+) -> isize {
+    // SAFETY: the arguments are as the extension's header describes them.
+    unsafe {
+        match own_tables(fid) {
+            Ok(tables) if tables.specialisation == Specialised::<LOCKS, F>::KEY => {
+                read_into::<LOCKS, F, Endpoints>(fid, entries, total, endpoints)
+            }
+            _ => forward(fid, entries, total, endpoints),
+        }
+    }
+}
+
+/// Calls the CQ's own `readfromconn`, and has the same contract.
+#[inline(never)]
+unsafe extern "C" fn forward(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    endpoints: *mut *mut sys::fid_ep,
+) -> isize {
+    // SAFETY: the caller's promise.
+    count(|| unsafe {
+        let read = own_tables(fid)?.extension.readfromconn.ok_or(Error::NOSYS)?;
+        counted(read(fid, entries, total, endpoints))
+    })
+}
+
+unsafe extern "C" fn sreadfromconn(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    endpoints: *mut *mut sys::fid_ep,
+    condition: *const c_void,
+    timeout: c_int,
+) -> isize {
+    // SAFETY: the arguments are as the extension's header describes them.
+    count(|| unsafe {
+        own_tables(fid)?;
+        wait_and_read(fid, total, condition, timeout, &|| {
+            counted(forward(fid, entries, total, endpoints))
+        })
+    })
+}
+
+unsafe extern "C" fn readerrfromconn(
+    fid: *mut sys::fid_cq,
+    out: *mut sys::fi_cq_err_entry,
+    endpoint: *mut *mut sys::fid_ep,
+    flags: u64,
+) -> isize {
+    // SAFETY: the arguments are as the extension's header describes them. The entry's length
+    // depends on the API version, so its fields are written one by one.
+    count(|| unsafe {
+        own_tables(fid)?;
+        let (cq, endpoint) = (object::<Arc<Cq>>(fid), Out::new(endpoint, "src_ep")?);
+        if out.is_null() {
+            return Err(null("buf"));
+        }
+        cq.read_error(flags & sys::FI_PEEK != 0, |entry| {
+            out.cast::<sys::fi_cq_tagged_entry>().write(Format::new(entry.completion));
+            (*out).olen = entry.failure.overflow as usize;
+            (*out).err = entry.failure.error.number();
+            (*out).prov_errno = entry.failure.status as c_int;
+            let size =
+                out.wrapping_byte_add(std::mem::offset_of!(sys::fi_cq_err_entry, err_data_size));
+            error_data(entry.data, cq.domain.api_version, &raw mut (*out).err_data, size.cast());
+            endpoint.set(entry.endpoint as *mut _);
+        })?;
+        Ok(1)
+    })
+}

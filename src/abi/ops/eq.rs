@@ -1,0 +1,200 @@
+//! `fi_eq(3)`.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::offset_of;
+use std::ptr;
+use std::sync::Arc;
+
+use super::fabric;
+use super::requests;
+use crate::abi::convert::args::{
+    Out, array, error_data, explanation, input, null, require_no_flags,
+};
+use crate::abi::convert::handle::{self, Table, count, object, shared_objects, status};
+use crate::abi::convert::unsupported::base_ops;
+use crate::base::error::{Error, Result};
+use crate::ffi::sys;
+use crate::object::eq::Eq;
+use crate::object::eq::event::{Body, Cause, Event};
+
+shared_objects!(Eq => sys::fid_eq);
+
+pub static FID_OPS: Table<sys::fi_ops> =
+    Table(sys::fi_ops { control: Some(control), ..base_ops::<Arc<Eq>>() });
+
+static OPS: Table<sys::fi_ops_eq> = Table(sys::fi_ops_eq {
+    size: size_of::<sys::fi_ops_eq>(),
+    read: Some(read),
+    readerr: Some(readerr),
+    write: Some(write),
+    sread: Some(sread),
+    strerror: Some(strerror),
+});
+
+pub unsafe extern "C" fn open(
+    fabric: *mut sys::fid_fabric,
+    attr: *mut sys::fi_eq_attr,
+    eq: *mut *mut sys::fid_eq,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the arguments are as fi_eq(3) describes them.
+    status(|| unsafe {
+        let ((fabric, api_version), out) = (fabric::parts(fabric), Out::new(eq, "eq")?);
+        let eq = Arc::new(Eq::open(fabric, input(attr, "attr")?, api_version)?);
+        let fid = handle::fid(sys::FI_CLASS_EQ, &FID_OPS, context);
+        out.set(handle::publish(sys::fid_eq { fid, ops: OPS.as_ptr() }, eq));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
+    // SAFETY: the EQ is open, and `argument` is what `command` takes.
+    status(|| unsafe {
+        crate::abi::convert::wait::control(&object::<Arc<Eq>>(fid.cast()).wait, command, argument)
+    })
+}
+
+/// Where a read puts its event.
+struct Destination {
+    kind: *mut u32,
+    buffer: *mut u8,
+    len: usize,
+    peek: bool,
+}
+
+impl Destination {
+    /// # Safety
+    /// `kind` is NULL or writable, and `buffer` is NULL or holds `len` bytes, while the result lives.
+    unsafe fn new(kind: *mut u32, buffer: *mut c_void, len: usize, flags: u64) -> Result<Self> {
+        require_no_flags(flags & !sys::FI_PEEK)?;
+        if kind.is_null() || (buffer.is_null() && len > 0) {
+            return Err(null("event or buf"));
+        }
+        Ok(Self { kind, buffer: buffer.cast(), len, peek: flags != 0 })
+    }
+
+    /// Writes `header`, and then as much of `data` as fits. `header` is not called unless it fits.
+    fn fill<H>(&self, kind: u32, header: impl FnOnce() -> Result<H>, data: &[u8]) -> Result<usize> {
+        let room = self.len.checked_sub(size_of::<H>()).ok_or(Error::TOOSMALL)?;
+        let (header, kept) = (header()?, data.len().min(room));
+        // SAFETY: `new` was promised `len` bytes, and no more are written.
+        unsafe {
+            self.kind.write(kind);
+            if self.len > 0 {
+                self.buffer.cast::<H>().write_unaligned(header);
+                self.buffer.add(size_of::<H>()).copy_from(data.as_ptr(), kept);
+            }
+        }
+        Ok(size_of::<H>() + kept)
+    }
+
+    fn copy(&self, event: &mut Event) -> Result<usize> {
+        let fid = event.fid as *mut sys::fid;
+        let connection = |info| sys::fi_eq_cm_entry { fid, info, data: Default::default() };
+        match &mut event.body {
+            Body::Error(_) => Err(Error::AVAIL),
+            Body::Connection { kind, data } => {
+                self.fill(*kind, || Ok(connection(ptr::null_mut())), data)
+            }
+            Body::Request { request, data } => self.fill(
+                sys::FI_CONNREQ,
+                || requests::present(request, self.peek).map(connection),
+                data,
+            ),
+            Body::Complete { kind } => {
+                // SAFETY: a handle takes its events off the queue before it closes.
+                let context = unsafe { (*fid).context };
+                self.fill(*kind, || Ok(sys::fi_eq_entry { fid, context, data: 0 }), &[])
+            }
+            Body::User { bytes, .. } if bytes.len() > self.len => Err(Error::TOOSMALL),
+            Body::User { kind, bytes } => self.fill(*kind, || Ok(()), bytes),
+        }
+    }
+}
+
+unsafe extern "C" fn read(
+    fid: *mut sys::fid_eq,
+    kind: *mut u32,
+    buffer: *mut c_void,
+    len: usize,
+    flags: u64,
+) -> isize {
+    count(|| {
+        // SAFETY: the arguments are as fi_eq(3) describes them.
+        let (eq, to) =
+            unsafe { (object::<Arc<Eq>>(fid), Destination::new(kind, buffer, len, flags)?) };
+        eq.read(to.peek, |event| to.copy(event))
+    })
+}
+
+unsafe extern "C" fn sread(
+    fid: *mut sys::fid_eq,
+    kind: *mut u32,
+    buffer: *mut c_void,
+    len: usize,
+    timeout: c_int,
+    flags: u64,
+) -> isize {
+    count(|| {
+        // SAFETY: the arguments are as fi_eq(3) describes them.
+        let (eq, to) =
+            unsafe { (object::<Arc<Eq>>(fid), Destination::new(kind, buffer, len, flags)?) };
+        eq.read_blocking(to.peek, timeout, |event| to.copy(event))
+    })
+}
+
+unsafe extern "C" fn readerr(
+    fid: *mut sys::fid_eq,
+    out: *mut sys::fi_eq_err_entry,
+    flags: u64,
+) -> isize {
+    // SAFETY: the arguments are as fi_eq(3) describes them, and a handle takes its events off the
+    // queue before it closes. The entry's length depends on the API version, so its fields are
+    // written one by one.
+    count(|| unsafe {
+        require_no_flags(flags & !sys::FI_PEEK)?;
+        if out.is_null() {
+            return Err(null("buf"));
+        }
+        let eq = object::<Arc<Eq>>(fid);
+        eq.read_error(flags != 0, |fid, failure| {
+            let fid = fid as *mut sys::fid;
+            out.cast::<sys::fi_eq_entry>().write(sys::fi_eq_entry {
+                fid,
+                context: (*fid).context,
+                data: 0,
+            });
+            (*out).err = failure.error.number();
+            (*out).prov_errno = failure.cause.0;
+            let lent = &mut eq.lent.lock()[..failure.data.len()];
+            lent.copy_from_slice(&failure.data);
+            let size = out.wrapping_byte_add(offset_of!(sys::fi_eq_err_entry, err_data_size));
+            error_data(lent, eq.api_version, &raw mut (*out).err_data, size.cast());
+        })?;
+        Ok(size_of::<sys::fi_eq_err_entry>())
+    })
+}
+
+unsafe extern "C" fn write(
+    fid: *mut sys::fid_eq,
+    kind: u32,
+    buffer: *const c_void,
+    len: usize,
+    _flags: u64,
+) -> isize {
+    // SAFETY: the EQ is open, and `buffer` is NULL or holds `len` bytes.
+    count(|| unsafe {
+        object::<Arc<Eq>>(fid).write(kind, array(buffer.cast(), len, "buf")?).map(|()| len)
+    })
+}
+
+unsafe extern "C" fn strerror(
+    _: *mut sys::fid_eq,
+    cause: c_int,
+    _data: *const c_void,
+    buffer: *mut c_char,
+    len: usize,
+) -> *const c_char {
+    // SAFETY: `buffer` is NULL or holds `len` bytes.
+    unsafe { explanation(|| Cause(cause).explain(), buffer, len) }
+}

@@ -1,0 +1,105 @@
+//! `fi_fabric(3)`, and `fi_trywait`.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use super::cntr;
+use super::cq;
+use super::domain;
+use super::eq;
+use super::pep;
+use super::requests;
+use crate::abi::convert::args::{Out, array};
+use crate::abi::convert::handle::{self, Object, Table, downcast, object, status};
+use crate::abi::convert::unsupported::{base_ops, enosys};
+use crate::base::error::Error;
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::object::cntr::Counter;
+use crate::object::cq::Cq;
+use crate::object::eq::Eq;
+use crate::object::fabric::Fabric;
+
+struct OpenFabric(Arc<Fabric>);
+
+// SAFETY: `fid_fabric` starts with a `struct fid`.
+unsafe impl Object for OpenFabric {
+    type Fid = sys::fid_fabric;
+
+    fn in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl Drop for OpenFabric {
+    fn drop(&mut self) {
+        requests::reject_all(&self.0);
+    }
+}
+
+static FID_OPS: Table<sys::fi_ops> = Table(base_ops::<OpenFabric>());
+
+static OPS: Table<sys::fi_ops_fabric> = Table(sys::fi_ops_fabric {
+    size: size_of::<sys::fi_ops_fabric>(),
+    domain: Some(domain::open),
+    passive_ep: Some(pep::open),
+    eq_open: Some(eq::open),
+    wait_open: enosys(),
+    trywait: Some(trywait),
+    domain2: Some(domain::open_with_flags),
+});
+
+/// A fabric has no state, so any name will do; a wildcard listener's is on no device at all.
+pub unsafe extern "C" fn open(
+    _attr: *mut sys::fi_fabric_attr,
+    fabric: *mut *mut sys::fid_fabric,
+    context: *mut c_void,
+) -> c_int {
+    status(|| {
+        // SAFETY: `fabric` is NULL or writable.
+        let out = unsafe { Out::new(fabric, "fabric") }?;
+        let fid = handle::fid(sys::FI_CLASS_FABRIC, &FID_OPS, context);
+        let fid = sys::fid_fabric { fid, ops: OPS.as_ptr(), api_version: 0 };
+        out.set(handle::publish(fid, OpenFabric(Arc::new(Fabric))));
+        Ok(())
+    })
+}
+
+/// The fabric behind a handle, and the program's API version, which libfabric writes into it.
+///
+/// # Safety
+/// `fid` is a fabric of ours that stays open for `'a`.
+pub unsafe fn parts<'a>(fid: *mut sys::fid_fabric) -> (&'a Arc<Fabric>, u32) {
+    // SAFETY: the caller's promise.
+    unsafe { (&object::<OpenFabric>(fid).0, (*fid).api_version) }
+}
+
+unsafe extern "C" fn trywait(
+    _: *mut sys::fid_fabric,
+    fids: *mut *mut sys::fid,
+    count: c_int,
+) -> c_int {
+    // SAFETY: `fids` holds `count` handles, each NULL or open.
+    status(|| unsafe {
+        for &fid in array(fids, usize::try_from(count).map_err(|_| Error::INVAL)?, "fids")? {
+            if let Some(cq) = downcast::<Arc<Cq>>(fid, &cq::FID_OPS) {
+                cq.wait.require_descriptor().and_then(|()| cq.prepare_to_sleep())?;
+            } else if let Some(eq) = downcast::<Arc<Eq>>(fid, &eq::FID_OPS) {
+                eq.wait.require_descriptor().and_then(|()| eq.prepare_to_sleep())?;
+            } else if let Some(counter) = downcast::<Arc<Counter>>(fid, &cntr::FID_OPS) {
+                counter
+                    .values
+                    .wait
+                    .require_descriptor()
+                    .and_then(|()| counter.prepare_to_sleep())?;
+            } else {
+                return Err(refuse!(
+                    FI_LOG_FABRIC,
+                    Error::INVAL,
+                    "fi_trywait takes our CQs, EQs and counters"
+                ));
+            }
+        }
+        Ok(())
+    })
+}

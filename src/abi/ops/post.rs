@@ -1,0 +1,291 @@
+//! What every transfer call does: turn its arguments into buffers and an operation, try the fast
+//! path, and fall back to the general one.
+
+use std::ffi::c_void;
+
+use super::ep::View;
+use crate::abi::convert::args::array;
+use crate::abi::convert::handle::{count, object};
+use crate::base::error::{Error, Result};
+use crate::base::lock::Fixed;
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::ffi::verbs::Status;
+use crate::ffi::verbs::buffer::{Buffer, Buffers};
+use crate::ffi::verbs::send::{Remote, Verb};
+use crate::transport::queue;
+use crate::transport::queue::send::Transmit;
+
+/// # Safety
+/// `address` is NULL, or the memory stays valid until the operation completes.
+#[inline(always)]
+pub unsafe fn buffer(address: *const c_void, len: usize, descriptor: *mut c_void) -> Buffer {
+    // SAFETY: the caller's promise. A descriptor is the local key itself.
+    unsafe { Buffer::new(address as usize, len, descriptor as usize as u32) }
+}
+
+/// A buffer that comes with no descriptor.
+///
+/// # Safety
+/// `address` is NULL, or the memory stays valid until the call returns.
+#[inline(always)]
+pub unsafe fn unregistered(address: *const c_void, len: usize) -> Buffer {
+    // SAFETY: a buffer without a key is copied, or refused, before the call returns.
+    unsafe { buffer(address, len, std::ptr::null_mut()) }
+}
+
+/// What is wrong with a call's arguments. It is only logged when it becomes an [`Error`], which the
+/// fast path leaves to the general one.
+pub struct Malformed(&'static str);
+
+impl From<Malformed> for Error {
+    fn from(Malformed(reason): Malformed) -> Self {
+        refuse!(FI_LOG_EP_DATA, Error::INVAL, "{reason}")
+    }
+}
+
+type Checked<T> = std::result::Result<T, Malformed>;
+
+/// # Safety
+/// `msg` is NULL or valid for `'a`.
+#[inline(always)]
+pub unsafe fn message<'a, T>(msg: *const T) -> Checked<&'a T> {
+    // SAFETY: the caller's promise.
+    unsafe { msg.as_ref() }.ok_or(Malformed("msg is NULL"))
+}
+
+/// The element of a list that must have exactly one, as remote ranges and atomics' vectors must.
+///
+/// # Safety
+/// `list` is NULL or holds `len` elements for `'a`.
+#[inline(always)]
+pub unsafe fn only<'a, T>(list: *const T, len: usize) -> Checked<&'a T> {
+    // SAFETY: the caller's promise.
+    let only = if len == 1 { unsafe { list.as_ref() } } else { None };
+    only.ok_or(Malformed("a remote range or an atomic's vector must have exactly one element"))
+}
+
+/// A place in the peer's memory.
+#[inline(always)]
+pub fn remote(address: u64, key: u64) -> Checked<Remote> {
+    let key =
+        key.try_into().map_err(|_| Malformed("a key has 32 bits: pass the peer's fi_mr_key"))?;
+    Ok(Remote { address, key })
+}
+
+/// The three arguments that describe a vector of buffers.
+#[derive(Clone, Copy)]
+pub struct Vector {
+    iov: *const libc::iovec,
+    descriptors: *const *mut c_void,
+    count: usize,
+}
+
+impl Vector {
+    /// # Safety
+    /// Both arrays are NULL or hold `count` elements, and each buffer is as [`buffer`] demands.
+    #[inline(always)]
+    pub unsafe fn new(
+        iov: *const libc::iovec,
+        descriptors: *mut *mut c_void,
+        count: usize,
+    ) -> Self {
+        Self { iov, descriptors, count }
+    }
+
+    /// # Safety
+    /// `iov` is not NULL, and `index` is below `count`.
+    #[inline(always)]
+    unsafe fn get(self, index: usize) -> Buffer {
+        // SAFETY: the promises of the caller and of `new`.
+        unsafe {
+            let iov = &*self.iov.add(index);
+            let descriptor = if self.descriptors.is_null() {
+                std::ptr::null_mut()
+            } else {
+                *self.descriptors.add(index)
+            };
+            buffer(iov.iov_base, iov.iov_len, descriptor)
+        }
+    }
+}
+
+/// The local side of an operation.
+pub trait Local: Copy {
+    /// The buffer, if there is exactly one.
+    fn single(self) -> Option<Buffer>;
+    fn all(self, iov_limit: usize) -> Result<Buffers>;
+}
+
+impl Local for Buffer {
+    #[inline(always)]
+    fn single(self) -> Option<Buffer> {
+        Some(self)
+    }
+
+    fn all(self, _: usize) -> Result<Buffers> {
+        Ok(Buffers::from_iter([self]))
+    }
+}
+
+impl Local for Vector {
+    #[inline(always)]
+    fn single(self) -> Option<Buffer> {
+        // SAFETY: both conditions are checked first.
+        (self.count == 1 && !self.iov.is_null()).then(|| unsafe { self.get(0) })
+    }
+
+    fn all(self, iov_limit: usize) -> Result<Buffers> {
+        let count = self.count;
+        if count > iov_limit {
+            return Err(refuse!(
+                FI_LOG_EP_DATA,
+                Error::INVAL,
+                "{count} buffers exceed iov_limit, {iov_limit}"
+            ));
+        }
+        // SAFETY: `array` checks the pointer, and each index is in range.
+        unsafe {
+            Ok((0..array(self.iov, count, "iov")?.len()).map(|index| self.get(index)).collect())
+        }
+    }
+}
+
+/// Which flags a transmit call runs under.
+#[derive(Clone, Copy)]
+pub enum Call {
+    /// The endpoint's default flags, with a context.
+    Plain(*mut c_void),
+    /// Its own flags, with a context.
+    Flagged(*mut c_void, u64),
+    Inject,
+}
+
+/// A transmit call, less its buffers.
+#[derive(Clone, Copy)]
+pub struct Operation {
+    pub call: Call,
+    pub verb: Verb,
+    /// The flags of its completion.
+    pub class: u64,
+    /// Remote CQ data. A flagged call sends it only if its flags say so.
+    pub data: Option<u64>,
+    pub destination: sys::fi_addr_t,
+}
+
+impl Operation {
+    /// # Safety
+    /// `fid` is an open endpoint of ours.
+    #[inline(always)]
+    unsafe fn transmit(self, fid: *mut sys::fid_ep) -> Transmit {
+        // SAFETY: the caller's promise.
+        let (context, flags) = unsafe {
+            match self.call {
+                Call::Plain(context) => (context, object::<View>(fid).tx_flags.get()),
+                Call::Flagged(context, flags) => (context, flags),
+                // fi_endpoint(3): an operation with no context fails under the endpoint's.
+                Call::Inject => ((*fid).fid.context, sys::FI_INJECT),
+            }
+        };
+        let unflagged = !matches!(self.call, Call::Flagged(..));
+        let data = self.data.filter(|_| unflagged || flags & sys::FI_REMOTE_CQ_DATA != 0);
+        let (verb, class, silent) = (self.verb, self.class, matches!(self.call, Call::Inject));
+        Transmit { verb, class, context: context as usize, flags, data, silent }
+    }
+}
+
+/// Tries a transmit call on the fast path. `None` leaves it to [`transmit`].
+///
+/// Nothing on the fast paths can panic, so they run without the guard, whose bookkeeping would add
+/// a fifth to their cost. Whatever they leave to other code is guarded there.
+///
+/// # Safety
+/// `fid` is an open endpoint of ours, whose tables are specialised as the parameters say.
+#[inline(always)]
+pub unsafe fn try_transmit<const LOCKS: bool, const DGRAM: bool>(
+    fid: *mut sys::fid_ep,
+    described: Option<(Operation, impl Local)>,
+) -> Option<isize> {
+    let (operation, local) = described?;
+    // SAFETY: the caller's promise.
+    let (view, threading, transmit) =
+        unsafe { (object::<View>(fid), Fixed::<LOCKS>::assume(), operation.transmit(fid)) };
+    let status = view.endpoint.try_send::<DGRAM>(
+        threading,
+        transmit,
+        operation.destination,
+        local.single()?,
+    )?;
+    Some(if status.is_ok() { 0 } else { refused(status) })
+}
+
+#[cold]
+#[inline(never)]
+pub extern "C" fn refused(status: Status) -> isize {
+    count(|| queue::accepted(status).map(|()| 0))
+}
+
+/// Runs any transmit call.
+///
+/// # Safety
+/// `fid` is an open endpoint of ours.
+pub unsafe fn transmit<L: Local>(
+    fid: *mut sys::fid_ep,
+    describe: impl FnOnce() -> Result<(Operation, L)>,
+) -> isize {
+    // SAFETY: the caller's promise.
+    let endpoint = unsafe { &*object::<View>(fid).endpoint };
+    let send = || {
+        let (operation, local) = describe()?;
+        // SAFETY: as above.
+        let transmit = unsafe { operation.transmit(fid) };
+        endpoint.send(
+            transmit,
+            operation.destination,
+            &local.all(endpoint.limits.tx_iov_limit.into())?,
+        )
+    };
+    // fi_msg(3): a call that fails sends off whatever `FI_MORE` has held.
+    count(|| send().inspect_err(|_| endpoint.release_chain()).map(|()| 0))
+}
+
+/// Defines transmit entry points, each from an expression that gives its [`Operation`] and its
+/// buffers, or `Err` with a [`Malformed`].
+///
+/// The general path is a function with the very same arguments, so that the fast path can jump to
+/// it with nothing saved.
+macro_rules! transmit_calls {
+    ($($name:ident($($argument:ident: $type:ty),*) => $describe:expr;)*) => {$(
+        #[allow(unused_unsafe, reason = "some calls only convert their arguments")]
+        unsafe extern "C" fn $name<const LOCKS: bool, const DGRAM: bool>(
+            fid: *mut $crate::ffi::sys::fid_ep,
+            $($argument: $type),*
+        ) -> isize {
+            use $crate::abi::ops::post::{Local, Malformed, Operation, transmit, try_transmit};
+
+            #[inline(always)]
+            #[allow(unused_variables, clippy::too_many_arguments, reason = "they are the C call's")]
+            unsafe fn describe($($argument: $type),*) -> Result<(Operation, impl Local), Malformed> {
+                // SAFETY: the arguments are as the call's man page describes them.
+                unsafe { $describe }
+            }
+
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C" fn general(fid: *mut $crate::ffi::sys::fid_ep, $($argument: $type),*) -> isize {
+                // SAFETY: as above.
+                unsafe { transmit(fid, || Ok(describe($($argument),*)?)) }
+            }
+
+            // SAFETY: as above, and only the table that matches the parameters leads here.
+            unsafe {
+                match try_transmit::<LOCKS, DGRAM>(fid, describe($($argument),*).ok()) {
+                    Some(returned) => returned,
+                    None => general(fid, $($argument),*),
+                }
+            }
+        }
+    )*};
+}
+
+pub(super) use transmit_calls;

@@ -1,0 +1,109 @@
+//! An active port, and the choice of a GID for datagrams.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::abilities::Abilities;
+use super::nic::Nic;
+use crate::ffi::verbs::GidEntry;
+use crate::info::EpType;
+use crate::proto::addr::{Gid, IbAddr, SockAddr, UdAddr};
+
+/// What stock calls the domain and fabric of a listener on every device.
+pub const ANY_DOMAIN: &str = "verbs_any_domain";
+pub const ANY_FABRIC: &str = "verbs_any_fabric";
+
+#[derive(Clone, Debug, Default)]
+pub struct Port {
+    pub device: String,
+    pub number: u8,
+    pub fabric: String,
+    pub ethernet: bool,
+    /// Whether every address handle needs a GRH, even on InfiniBand.
+    pub grh_required: bool,
+    pub lid: u16,
+    pub sl: u8,
+    /// What datagrams are sent from. Zero if the port cannot send any.
+    pub gid: Gid,
+    pub gid_index: u8,
+    /// Every GID that datagrams may be sent from, the best first.
+    pub gids: Vec<GidEntry>,
+    /// In network byte order, as [`UdAddr`] has it.
+    pub pkey: u16,
+    /// In bytes.
+    pub mtu: usize,
+    pub max_msg_size: usize,
+    /// Its IP addresses, the best first.
+    pub addresses: Vec<SockAddr>,
+    pub abilities: Abilities,
+    pub nic: Arc<Nic>,
+}
+
+impl Port {
+    pub fn domain_name(&self, kind: EpType) -> String {
+        match kind {
+            EpType::Msg => self.device.clone(),
+            EpType::Dgram => format!("{}-dgram", self.device),
+        }
+    }
+
+    pub fn is(&self, device: &str, number: u8) -> bool {
+        self.device == device && self.number == number
+    }
+
+    /// The address of a datagram endpoint here that has no queue pair yet.
+    pub fn datagram_address(&self, service: u16) -> UdAddr {
+        let Self { gid, lid, pkey, sl, .. } = *self;
+        UdAddr { gid, lid, pkey, sl, service, ..UdAddr::default() }
+    }
+
+    /// Every address that a connection may use. rdma_cm takes a GID only on InfiniBand.
+    pub fn connection_addresses(&self) -> impl Iterator<Item = SockAddr> {
+        let native = self.gids.iter().filter(|_| !self.ethernet).map(|entry| {
+            let (pkey, scope_id) = (u16::from_be(self.pkey), self.number.into());
+            SockAddr::Ib(IbAddr { gid: entry.gid, pkey, scope_id, ..IbAddr::default() })
+                .with_port(0)
+        });
+        self.addresses.iter().copied().chain(native)
+    }
+
+    pub fn owns(&self, addr: SockAddr) -> bool {
+        self.connection_addresses()
+            .any(|own| own.format() == addr.format() && own.host() == addr.host())
+    }
+
+    /// This port, sending datagrams from its best GID that `wanted` accepts.
+    pub fn sending_from(&self, wanted: impl Fn(Gid) -> bool) -> Option<Self> {
+        let entry = self.gids.iter().find(|entry| wanted(entry.gid))?;
+        Some(Self { gid: entry.gid, gid_index: entry.index, ..self.clone() })
+    }
+}
+
+/// How far an address reaches, the most useful first. RoCE peers must be of one kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Ipv4,
+    Ipv6,
+    LinkLocalIpv4,
+    LinkLocalIpv6,
+}
+
+impl Reach {
+    pub fn of(gid: Gid) -> Self {
+        match gid.ip() {
+            IpAddr::V4(ip) if ip.is_link_local() => Self::LinkLocalIpv4,
+            IpAddr::V4(_) => Self::Ipv4,
+            IpAddr::V6(ip) if ip.is_unicast_link_local() => Self::LinkLocalIpv6,
+            IpAddr::V6(_) => Self::Ipv6,
+        }
+    }
+}
+
+/// Puts a RoCE port's GIDs in order of preference: those of the interfaces in use, then the
+/// routable ones, then RoCE v2. Index 0, which stock takes, is link-local.
+pub fn rank(gids: &mut [GidEntry], addresses: &[SockAddr]) {
+    gids.sort_by_key(|entry| {
+        let in_use = addresses.iter().any(|addr| addr.host() == entry.gid);
+        (!in_use, Reach::of(entry.gid), !entry.over_udp, entry.index)
+    });
+}

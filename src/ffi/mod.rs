@@ -1,0 +1,5 @@
+//! Calls into C: libibverbs, librdmacm, the operating system, and their generated declarations.
+
+pub mod os;
+pub mod sys;
+pub mod verbs;

@@ -1,0 +1,9 @@
+//! Thin wrappers over system calls and the C library.
+
+pub mod fork;
+pub mod host;
+pub mod memory;
+pub mod poll;
+pub mod userfault;
+pub mod wait;
+pub mod worker;

@@ -1,0 +1,233 @@
+//! Sleeping on a CQ, an EQ or a counter without missing a wake-up.
+//!
+//! A waiter is woken in two ways. *Sources* are the kernel's descriptors, readable until some
+//! thread consumes their event. Whoever does so turns the event into software state and then
+//! calls [`Wait::ring`], which rings the *bell* of every waiter. A waiter listens first and
+//! checks its condition second, so each change is either seen or rings.
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::os::poll::{self, Bell, Epoll};
+use crate::ffi::sys;
+
+pub struct Wait {
+    /// The `fi_wait_obj` that the program chose.
+    kind: u32,
+    listening: AtomicBool,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    /// Each descriptor, with the number of watches on it.
+    sources: Vec<(RawFd, usize)>,
+    /// Bells to ring, once, at the next change.
+    listeners: Vec<Arc<Bell>>,
+    spare: Vec<Sleeper>,
+    /// What `FI_GETWAIT` handed out: the sources and a bell.
+    exported: Option<(Epoll, Arc<Bell>)>,
+}
+
+struct Sleeper {
+    bell: Arc<Bell>,
+    fds: Vec<libc::pollfd>,
+}
+
+impl Wait {
+    pub fn new(kind: u32) -> Result<Arc<Self>> {
+        let kind = match kind {
+            sys::FI_WAIT_UNSPEC => sys::FI_WAIT_FD,
+            sys::FI_WAIT_NONE | sys::FI_WAIT_FD | sys::FI_WAIT_YIELD | sys::FI_WAIT_POLLFD => kind,
+            _ => {
+                let known = matches!(kind, sys::FI_WAIT_SET | sys::FI_WAIT_MUTEX_COND);
+                let error = if known { Error::NOSYS } else { Error::INVAL };
+                return Err(refuse!(FI_LOG_CORE, error, "no wait object {kind}: use FI_WAIT_FD"));
+            }
+        };
+        Ok(Arc::new(Self { kind, listening: AtomicBool::new(false), inner: Mutex::default() }))
+    }
+
+    pub fn kind(&self) -> u32 {
+        self.kind
+    }
+
+    /// Refuses a blocking call on an object opened with `FI_WAIT_NONE`.
+    pub fn require_blocking(&self) -> Result<()> {
+        if self.kind == sys::FI_WAIT_NONE {
+            return Err(refuse!(FI_LOG_CORE, Error::NOSYS, "to wait, open with FI_WAIT_UNSPEC"));
+        }
+        Ok(())
+    }
+
+    /// Adds a source. The caller keeps `fd` open for as long as it keeps the watch.
+    pub fn watch(self: &Arc<Self>, fd: RawFd) -> Result<Watch> {
+        let mut inner = self.inner.lock();
+        if let Some((_, watches)) = inner.sources.iter_mut().find(|source| source.0 == fd) {
+            *watches += 1;
+        } else {
+            if let Some((epoll, _)) = &inner.exported {
+                epoll.add(fd)?;
+            }
+            inner.sources.push((fd, 1));
+            inner.wake_sleepers();
+        }
+        Ok(Watch { wait: Arc::clone(self), fd })
+    }
+
+    /// Drops a source for good: a failed device leaves its descriptors readable for ever.
+    pub fn retire(&self, fd: RawFd) {
+        self.inner.lock().release(fd, usize::MAX);
+    }
+
+    /// Wakes every waiter. Call it after the change that they wait for.
+    #[inline]
+    pub fn ring(&self) {
+        if self.listening.load(SeqCst) {
+            self.ring_listeners();
+        }
+    }
+
+    #[cold]
+    fn ring_listeners(&self) {
+        let mut inner = self.inner.lock();
+        self.listening.store(false, SeqCst);
+        inner.listeners.drain(..).for_each(|bell| bell.ring());
+    }
+
+    fn listen(&self, listeners: &mut Vec<Arc<Bell>>, bell: &Arc<Bell>) {
+        if !listeners.iter().any(|other| Arc::ptr_eq(other, bell)) {
+            bell.clear();
+            listeners.push(Arc::clone(bell));
+        }
+        self.listening.store(true, SeqCst);
+    }
+
+    pub fn require_descriptor(&self) -> Result<()> {
+        if !matches!(self.kind, sys::FI_WAIT_FD | sys::FI_WAIT_POLLFD) {
+            return Err(refuse!(FI_LOG_CORE, Error::INVAL, "no descriptor: open with FI_WAIT_FD"));
+        }
+        Ok(())
+    }
+
+    /// The descriptor for `FI_GETWAIT`.
+    pub fn export(&self) -> Result<RawFd> {
+        self.require_descriptor().map_err(|_| Error::NODATA)?;
+        let mut inner = self.inner.lock();
+        if let Some((epoll, _)) = &inner.exported {
+            return Ok(epoll.fd());
+        }
+        let (epoll, bell) = (Epoll::new()?, Arc::new(Bell::new()?));
+        epoll.add(bell.fd())?;
+        inner.sources.iter().try_for_each(|&(fd, _)| epoll.add(fd))?;
+        self.listen(&mut inner.listeners, &bell);
+        Ok(inner.exported.insert((epoll, bell)).0.fd())
+    }
+
+    /// Silences the exported descriptor until the next change. Check the condition afterwards.
+    pub fn rearm(&self) {
+        let Inner { exported, listeners, .. } = &mut *self.inner.lock();
+        if let Some((_, bell)) = exported {
+            self.listen(listeners, bell);
+        }
+    }
+
+    /// Sleeps until `attempt` has an answer; `None` means that the time ran out. `attempt` must
+    /// consume the events of the sources and arm them again. A signal ends the wait with `EINTR`.
+    pub fn block<T>(
+        &self,
+        milliseconds: i32,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let timeout = u64::try_from(milliseconds).ok().map(Duration::from_millis);
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        let spare = self.inner.lock().spare.pop();
+        let mut sleeper = match spare {
+            Some(sleeper) => sleeper,
+            None => Sleeper { bell: Arc::new(Bell::new()?), fds: Vec::new() },
+        };
+        let answer = loop {
+            self.prepare(&mut sleeper);
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            match attempt() {
+                Ok(None) if left != Some(Duration::ZERO) => {}
+                answer => break answer,
+            }
+            if let Err(error) = poll::poll(&mut sleeper.fds, left) {
+                break Err(error);
+            }
+        };
+        let mut inner = self.inner.lock();
+        inner.listeners.retain(|bell| !Arc::ptr_eq(bell, &sleeper.bell));
+        self.listening.store(!inner.listeners.is_empty(), SeqCst);
+        inner.spare.push(sleeper);
+        answer
+    }
+
+    /// Repeats a read for as long as it is `FI_EAGAIN`. So is the end of the time, or a signal.
+    pub fn retry<T>(&self, milliseconds: i32, mut read: impl FnMut() -> Result<T>) -> Result<T> {
+        let attempt = || match read() {
+            Err(Error::AGAIN) => Ok(None),
+            answer => answer.map(Some),
+        };
+        match self.block(milliseconds, attempt) {
+            Ok(None) | Err(Error::INTR) => Err(Error::AGAIN),
+            Ok(Some(answer)) => Ok(answer),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn prepare(&self, sleeper: &mut Sleeper) {
+        let mut inner = self.inner.lock();
+        self.listen(&mut inner.listeners, &sleeper.bell);
+        sleeper.fds.clear();
+        sleeper.fds.push(poll::readable(sleeper.bell.fd()));
+        sleeper.fds.extend(inner.sources.iter().map(|&(fd, _)| poll::readable(fd)));
+    }
+}
+
+impl Inner {
+    /// Makes blocked threads look at the list of sources again. The exported epoll follows the
+    /// list by itself.
+    fn wake_sleepers(&mut self) {
+        let exported = self.exported.as_ref().map(|(_, bell)| bell);
+        self.listeners.retain(|bell| {
+            let keep = exported.is_some_and(|exported| Arc::ptr_eq(exported, bell));
+            if !keep {
+                bell.ring();
+            }
+            keep
+        });
+    }
+
+    fn release(&mut self, fd: RawFd, watches: usize) {
+        let Some(index) = self.sources.iter().position(|source| source.0 == fd) else { return };
+        let left = &mut self.sources[index].1;
+        *left = left.saturating_sub(watches);
+        if *left == 0 {
+            self.sources.swap_remove(index);
+            if let Some((epoll, _)) = &self.exported {
+                epoll.remove(fd);
+            }
+            self.wake_sleepers();
+        }
+    }
+}
+
+/// Keeps a descriptor among the sources of a [`Wait`].
+pub struct Watch {
+    wait: Arc<Wait>,
+    fd: RawFd,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.wait.inner.lock().release(self.fd, 1);
+    }
+}

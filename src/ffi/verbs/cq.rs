@@ -1,0 +1,119 @@
+//! Device completion queues and their completion channel.
+
+use std::os::fd::RawFd;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::{Context, checked, created, destroy};
+use crate::base::error::{Error, Result};
+use crate::ffi::os::poll::set_nonblocking;
+use crate::ffi::sys;
+
+pub struct CompletionChannel {
+    raw: NonNull<sys::ibv_comp_channel>,
+    context: Arc<Context>,
+}
+
+thread_safe!(CompletionChannel, DeviceCq);
+
+impl CompletionChannel {
+    pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
+        // SAFETY: the context is open.
+        let raw = created(unsafe { sys::ibv_create_comp_channel(context.raw()) })?;
+        let channel = Self { raw, context: Arc::clone(context) };
+        set_nonblocking(channel.fd())?;
+        Ok(Arc::new(channel))
+    }
+
+    pub fn fd(&self) -> RawFd {
+        // SAFETY: the channel is open, and its descriptor never changes.
+        unsafe { (*self.raw.as_ptr()).fd }
+    }
+
+    /// Consumes every waiting notification.
+    pub fn drain(&self) {
+        let (mut cq, mut context) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the channel is open, and a CQ cannot be destroyed before its event is acknowledged.
+        unsafe {
+            while sys::ibv_get_cq_event(self.raw.as_ptr(), &mut cq, &mut context) == 0 {
+                sys::ibv_ack_cq_events(cq, 1);
+            }
+        }
+    }
+}
+
+impl Drop for CompletionChannel {
+    fn drop(&mut self) {
+        // SAFETY: its CQs kept it alive, so none is left.
+        destroy("completion channel", || unsafe {
+            sys::ibv_destroy_comp_channel(self.raw.as_ptr())
+        });
+    }
+}
+
+pub struct DeviceCq {
+    raw: NonNull<sys::ibv_cq>,
+    poll: unsafe extern "C" fn(*mut sys::ibv_cq, i32, *mut sys::ibv_wc) -> i32,
+    channel: Arc<CompletionChannel>,
+}
+
+impl DeviceCq {
+    pub fn new(channel: &Arc<CompletionChannel>, entries: u32, vector: i32) -> Result<Arc<Self>> {
+        let context = channel.context.raw();
+        // SAFETY: the context and the channel are open.
+        unsafe {
+            let poll = (*context).ops.poll_cq.ok_or(Error::NOSYS)?;
+            let vector = vector.rem_euclid((*context).num_comp_vectors.max(1));
+            let events = channel.raw.as_ptr();
+            let raw = sys::ibv_create_cq(context, entries as i32, ptr::null_mut(), events, vector);
+            Ok(Arc::new(Self { raw: created(raw)?, poll, channel: Arc::clone(channel) }))
+        }
+    }
+
+    pub(super) fn raw(&self) -> *mut sys::ibv_cq {
+        self.raw.as_ptr()
+    }
+
+    pub fn resize(&self, entries: u32) -> Result<()> {
+        // SAFETY: the CQ is open.
+        checked(unsafe { sys::ibv_resize_cq(self.raw(), entries as i32) })
+    }
+
+    /// Asks for one notification at the next completion.
+    pub fn arm(&self) -> Result<()> {
+        // SAFETY: the CQ and its context are open.
+        unsafe {
+            let notify = (*self.channel.context.raw()).ops.req_notify_cq.ok_or(Error::NOSYS)?;
+            checked(notify(self.raw(), 0))
+        }
+    }
+
+    /// Fills the start of `batch` with completions.
+    #[inline(always)]
+    pub fn poll<'a>(&self, batch: &'a mut [Wc]) -> Result<&'a [Wc]> {
+        let start = batch.as_mut_ptr();
+        // SAFETY: the CQ is open, and the driver returns at most as many entries as were asked for.
+        unsafe {
+            let polled = (self.poll)(self.raw(), batch.len() as i32, start);
+            let polled = u32::try_from(polled).map_err(|_| Error::IO)?;
+            Ok(std::slice::from_raw_parts(start, polled as usize))
+        }
+    }
+}
+
+impl Drop for DeviceCq {
+    fn drop(&mut self) {
+        // SAFETY: its QPs kept it alive, so none is left.
+        destroy("CQ", || unsafe { sys::ibv_destroy_cq(self.raw()) });
+    }
+}
+
+/// A work completion. After an error only `wr_id`, `status`, `qp_num` and `vendor_err` are defined.
+pub type Wc = sys::ibv_wc;
+
+/// The immediate data of a completion that has `IBV_WC_WITH_IMM`.
+#[inline(always)]
+pub fn immediate(wc: &Wc) -> u32 {
+    // SAFETY: both members of the union are plain 32-bit integers.
+    u32::from_be(unsafe { wc.__bindgen_anon_1.imm_data })
+}

@@ -1,0 +1,190 @@
+//! RDMA devices: the list of them, an open context, and what can be asked of one.
+
+use std::ffi::{CStr, c_char};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::{checked, created, destroy};
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::proto::addr::{Gid, SockAddr};
+
+/// The devices that libibverbs finds now.
+pub struct DeviceList {
+    list: NonNull<*mut sys::ibv_device>,
+    len: usize,
+}
+
+impl DeviceList {
+    pub fn new() -> Result<Self> {
+        let mut len = 0;
+        // SAFETY: `len` is writable.
+        let list = created(unsafe { sys::ibv_get_device_list(&mut len) })?;
+        Ok(Self { list, len: len.try_into().unwrap_or(0) })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Device<'_>> {
+        // SAFETY: the list holds `len` devices, which live as long as it does.
+        (0..self.len).map(|index| Device(unsafe { &**self.list.as_ptr().add(index) }))
+    }
+}
+
+impl Drop for DeviceList {
+    fn drop(&mut self) {
+        // SAFETY: the list is ours, and contexts opened from it keep their own devices alive.
+        unsafe { sys::ibv_free_device_list(self.list.as_ptr()) }
+    }
+}
+
+/// A device that has not been opened.
+#[derive(Clone, Copy)]
+pub struct Device<'a>(&'a sys::ibv_device);
+
+impl Device<'_> {
+    pub fn name(self) -> String {
+        text(&self.0.name)
+    }
+
+    /// The device's directory in sysfs.
+    pub fn path(self) -> String {
+        text(&self.0.ibdev_path)
+    }
+
+    /// Whether it has RC queue pairs and works with rdma_cm. EFA and usNIC devices do not.
+    pub fn is_standard(self) -> bool {
+        matches!(self.0.transport_type, sys::IBV_TRANSPORT_IB | sys::IBV_TRANSPORT_IWARP)
+    }
+
+    pub fn open(self) -> Result<Context> {
+        // SAFETY: the device's list is alive.
+        let raw = created(unsafe { sys::ibv_open_device(ptr::from_ref(self.0).cast_mut()) })?;
+        let iwarp = self.0.transport_type == sys::IBV_TRANSPORT_IWARP;
+        let mut context = Context { raw, name: self.name(), attr: Default::default(), iwarp };
+        // SAFETY: the context is open, and `attr` is writable.
+        checked(unsafe { sys::ibv_query_device(raw.as_ptr(), &mut context.attr) })?;
+        Ok(context)
+    }
+}
+
+/// An entry of a port's GID table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GidEntry {
+    pub gid: Gid,
+    pub index: u8,
+    /// RoCE v2, which routers forward.
+    pub over_udp: bool,
+}
+
+/// An open device. It is not rdma_cm's context, so its asynchronous events are ours alone.
+pub struct Context {
+    raw: NonNull<sys::ibv_context>,
+    name: String,
+    attr: sys::ibv_device_attr,
+    iwarp: bool,
+}
+
+// SAFETY: libibverbs allows any thread to use or close a context.
+unsafe impl Send for Context {}
+// SAFETY: libibverbs serialises calls on a context where it has to.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub fn open(device: &str) -> Result<Arc<Self>> {
+        let open = || {
+            let list = DeviceList::new()?;
+            list.iter().find(|found| found.name() == device).ok_or(Error::NODEV)?.open()
+        };
+        open().map(Arc::new).map_err(|error| {
+            refuse!(FI_LOG_DOMAIN, error, "cannot open {device}: {error}; try ibv_devinfo")
+        })
+    }
+
+    pub fn raw(&self) -> *mut sys::ibv_context {
+        self.raw.as_ptr()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn attr(&self) -> &sys::ibv_device_attr {
+        &self.attr
+    }
+
+    pub fn is_iwarp(&self) -> bool {
+        self.iwarp
+    }
+
+    pub fn firmware(&self) -> String {
+        text(&self.attr.fw_ver)
+    }
+
+    pub fn port(&self, port: u8) -> Result<sys::ibv_port_attr> {
+        let mut attr = sys::ibv_port_attr::default();
+        // SAFETY: the call fills a prefix of `attr`.
+        checked(unsafe { sys::ibv_query_port(self.raw(), port, (&raw mut attr).cast()) })?;
+        Ok(attr)
+    }
+
+    /// The entry at `index`, unless it is empty.
+    pub fn gid(&self, port: u8, index: u8) -> Result<Option<GidEntry>> {
+        let mut entry = sys::ibv_gid_entry::default();
+        let size = size_of_val(&entry);
+        // SAFETY: `entry` is writable, and `size` is its size.
+        let status = unsafe {
+            sys::_ibv_query_gid_ex(self.raw(), port.into(), index.into(), &mut entry, 0, size)
+        };
+        match checked(status) {
+            Err(Error::NODATA) => return Ok(None),
+            status => status?,
+        }
+        // SAFETY: both views of the union are plain bytes.
+        let gid = Gid(unsafe { entry.gid.raw });
+        let over_udp = entry.gid_type == sys::IBV_GID_TYPE_ROCE_V2;
+        Ok((!gid.is_zero()).then_some(GidEntry { gid, index, over_udp }))
+    }
+
+    /// The port's first partition key, in network byte order.
+    pub fn default_pkey(&self, port: u8) -> Result<u16> {
+        let mut pkey = 0;
+        // SAFETY: `pkey` is writable.
+        checked(unsafe { sys::ibv_query_pkey(self.raw(), port, 0, &mut pkey) })?;
+        Ok(pkey)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: every object made on this context holds it, so none is left.
+        destroy("device context", || unsafe { sys::ibv_close_device(self.raw()) });
+    }
+}
+
+/// The device and port that rdma_cm would use for the local address `addr`, if any.
+pub fn owner_of(addr: SockAddr) -> Result<Option<(String, u8)>> {
+    let mut id = ptr::null_mut();
+    // SAFETY: `id` is writable, and with no channel the id makes its own.
+    checked(unsafe {
+        sys::rdma_create_id(ptr::null_mut(), &mut id, ptr::null_mut(), sys::RDMA_PS_TCP)
+    })?;
+    let mut storage = addr.with_port(0).to_storage();
+    // SAFETY: `storage` is a whole socket address, and a bound id's context and device are open.
+    let owner = unsafe {
+        checked(sys::rdma_bind_addr(id, (&raw mut storage).cast())).map(|()| {
+            let device = NonNull::new((*id).verbs).map(|verbs| (*verbs.as_ptr()).device);
+            device.map(|device| (Device(&*device).name(), (*id).port_num))
+        })
+    };
+    // SAFETY: the id is ours, and has no events. It is freed even if the call fails.
+    unsafe { sys::rdma_destroy_id(id) };
+    match owner {
+        Err(Error::NODEV | Error::ADDRNOTAVAIL) => Ok(None),
+        owner => owner,
+    }
+}
+
+fn text(field: &[c_char]) -> String {
+    let bytes: Vec<u8> = field.iter().map(|char| char.to_ne_bytes()[0]).chain([0]).collect();
+    CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,95 @@
+//! Building and posting receive work requests, to a QP or a shared receive queue.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use super::Status;
+use super::buffer::{Buffer, MAX_SGES};
+use super::qp::{Qp, Srq};
+use crate::base::error::{Error, Result};
+use crate::base::stable::Stable;
+use crate::ffi::sys;
+
+/// `post_recv` and `post_srq_recv` differ only in the type that their first argument points at.
+type Post<Queue> =
+    unsafe extern "C" fn(*mut Queue, *mut sys::ibv_recv_wr, *mut *mut sys::ibv_recv_wr) -> i32;
+
+/// The receive side of a QP, or a shared receive queue.
+pub struct RecvPoster {
+    raw: *mut c_void,
+    post: Post<c_void>,
+    prebuilt: Stable<Prebuilt>,
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+/// A work request whose list already points at the entries beside it.
+#[repr(C)]
+#[derive(Default)]
+struct Prebuilt {
+    request: sys::ibv_recv_wr,
+    sges: [sys::ibv_sge; 3],
+    refused: *mut sys::ibv_recv_wr,
+}
+
+thread_safe!(RecvPoster);
+
+impl RecvPoster {
+    pub fn of_qp(qp: &Arc<Qp>) -> Result<Self> {
+        // SAFETY: the QP and its context are open.
+        Self::new(qp.raw(), unsafe { (*(*qp.raw()).context).ops.post_recv }, qp.clone())
+    }
+
+    pub fn of_srq(srq: &Arc<Srq>) -> Result<Self> {
+        // SAFETY: the queue and its context are open.
+        Self::new(srq.raw(), unsafe { (*(*srq.raw()).context).ops.post_srq_recv }, srq.clone())
+    }
+
+    fn new<Queue>(
+        raw: *mut Queue,
+        post: Option<Post<Queue>>,
+        _owner: Arc<dyn Any + Send + Sync>,
+    ) -> Result<Self> {
+        let post = post.ok_or(Error::NOSYS)?;
+        // SAFETY: thin pointers share one ABI, and the function is only ever given `raw`.
+        let post = unsafe { std::mem::transmute::<Post<Queue>, Post<c_void>>(post) };
+        Ok(Self { raw: raw.cast(), post, prebuilt: Stable::new(Prebuilt::default()), _owner })
+    }
+
+    /// Sets the prebuilt request up for one or two `leading` buffers, and a fixed one behind them.
+    pub fn prepare(&mut self, id: u64, leading: usize, trailing: Option<Buffer>) {
+        let Prebuilt { request, sges, .. } = &mut *self.prebuilt;
+        sges[leading] = trailing.unwrap_or_default().sge();
+        request.wr_id = id;
+        request.num_sge = leading as i32 + i32::from(trailing.is_some());
+        request.sg_list = sges.as_mut_ptr();
+    }
+
+    /// Posts the prebuilt request with its leading buffers, none of them empty, and perhaps a new id.
+    #[inline(always)]
+    pub fn post_prepared<const N: usize>(
+        &mut self,
+        id: Option<u64>,
+        buffers: [Buffer; N],
+    ) -> Status {
+        let Prebuilt { request, sges, refused } = &mut *self.prebuilt;
+        for (sge, buffer) in sges.iter_mut().zip(buffers) {
+            *sge = buffer.sge();
+        }
+        if let Some(id) = id {
+            request.wr_id = id;
+        }
+        // SAFETY: the queue is open, and `Buffer` vouches for the memory until the completion.
+        Status(unsafe { (self.post)(self.raw, request, refused) })
+    }
+
+    /// Posts any number of buffers, none of them empty.
+    pub fn post(&mut self, wr_id: u64, buffers: &[Buffer]) -> Status {
+        let mut sges: arrayvec::ArrayVec<_, MAX_SGES> = buffers.iter().map(|b| b.sge()).collect();
+        let (sg_list, num_sge) = (sges.as_mut_ptr(), sges.len() as i32);
+        let mut request = sys::ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list, num_sge };
+        // SAFETY: as in `post_prepared`.
+        Status(unsafe { (self.post)(self.raw, &mut request, &mut self.prebuilt.refused) })
+    }
+}

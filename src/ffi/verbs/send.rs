@@ -1,0 +1,226 @@
+//! Building and posting send work requests, one at a time or chained.
+
+use std::ptr;
+use std::sync::Arc;
+
+use super::Status;
+use super::address_handle::Route;
+use super::buffer::{Buffer, MAX_SGES};
+use super::qp::{QKEY, Qp};
+use crate::base::error::{Error, Result};
+use crate::base::stable::Stable;
+use crate::ffi::sys;
+
+/// A place in a peer's memory.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    pub address: u64,
+    pub key: u32,
+}
+
+#[derive(Clone, Copy)]
+pub enum Verb {
+    Send,
+    SendTo(Route),
+    Write(Remote),
+    Read(Remote),
+    FetchAdd { target: Remote, add: u64 },
+    CompareSwap { target: Remote, compare: u64, swap: u64 },
+}
+
+impl Verb {
+    /// Whether the local buffers are read, as opposed to written.
+    #[inline(always)]
+    pub fn is_outbound(self) -> bool {
+        matches!(self, Self::Send | Self::SendTo(_) | Self::Write(_))
+    }
+}
+
+/// A work request, less its buffers.
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub id: u64,
+    pub verb: Verb,
+    pub immediate: Option<u32>,
+    /// `IBV_SEND_*`.
+    pub flags: u32,
+}
+
+impl Work {
+    /// Writes just the fields that the driver reads for this verb.
+    #[inline(always)]
+    fn fill(self, request: &mut sys::ibv_send_wr) {
+        let with = |plain, immediate| if self.immediate.is_some() { immediate } else { plain };
+        request.wr_id = self.id;
+        request.send_flags = self.flags;
+        if let Some(immediate) = self.immediate {
+            request.__bindgen_anon_1.imm_data = immediate.to_be();
+        }
+        request.opcode = match self.verb {
+            Verb::Send | Verb::SendTo(_) => with(sys::IBV_WR_SEND, sys::IBV_WR_SEND_WITH_IMM),
+            Verb::Write(_) => with(sys::IBV_WR_RDMA_WRITE, sys::IBV_WR_RDMA_WRITE_WITH_IMM),
+            Verb::Read(_) => sys::IBV_WR_RDMA_READ,
+            Verb::FetchAdd { .. } => sys::IBV_WR_ATOMIC_FETCH_AND_ADD,
+            Verb::CompareSwap { .. } => sys::IBV_WR_ATOMIC_CMP_AND_SWP,
+        };
+        let mut atomic = |target: Remote, compare_add, swap| {
+            request.wr.atomic.remote_addr = target.address;
+            request.wr.atomic.rkey = target.key;
+            request.wr.atomic.compare_add = compare_add;
+            request.wr.atomic.swap = swap;
+        };
+        match self.verb {
+            Verb::Send => {}
+            Verb::FetchAdd { target, add } => atomic(target, add, 0),
+            Verb::CompareSwap { target, compare, swap } => atomic(target, compare, swap),
+            Verb::SendTo(route) => {
+                request.wr.ud.ah = route.handle as *mut _;
+                request.wr.ud.remote_qpn = route.qpn;
+                request.wr.ud.remote_qkey = QKEY;
+            }
+            Verb::Write(remote) | Verb::Read(remote) => {
+                request.wr.rdma.remote_addr = remote.address;
+                request.wr.rdma.rkey = remote.key;
+            }
+        }
+    }
+}
+
+type PostSend = unsafe extern "C" fn(
+    *mut sys::ibv_qp,
+    *mut sys::ibv_send_wr,
+    *mut *mut sys::ibv_send_wr,
+) -> i32;
+
+/// The send side of a QP.
+pub struct SendPoster {
+    raw: *mut sys::ibv_qp,
+    post: PostSend,
+    _qp: Arc<Qp>,
+}
+
+/// A work request whose list already points at its one entry. Any number of QPs can share it.
+pub struct Prebuilt(Stable<SendWr>);
+
+impl Prebuilt {
+    pub fn new() -> Self {
+        let mut whole = Stable::new(SendWr::default());
+        let SendWr { request, sge, .. } = &mut *whole;
+        (request.sg_list, request.num_sge) = (sge, 1);
+        Self(whole)
+    }
+
+    /// Takes a buffer, which is not empty.
+    #[inline(always)]
+    pub fn load(&mut self, buffer: Buffer) -> Loaded<'_> {
+        self.0.sge = buffer.sge();
+        Loaded(&mut self.0)
+    }
+}
+
+/// A prebuilt request that has its buffer.
+pub struct Loaded<'a>(&'a mut SendWr);
+
+#[repr(C)]
+#[derive(Default)]
+struct SendWr {
+    request: sys::ibv_send_wr,
+    sge: sys::ibv_sge,
+    refused: *mut sys::ibv_send_wr,
+}
+
+thread_safe!(SendPoster, Prebuilt, Chain);
+
+impl SendPoster {
+    pub fn new(qp: &Arc<Qp>) -> Result<Self> {
+        // SAFETY: the QP and its context are open.
+        let post = unsafe { (*(*qp.raw()).context).ops.post_send }.ok_or(Error::NOSYS)?;
+        Ok(Self { raw: qp.raw(), post, _qp: Arc::clone(qp) })
+    }
+
+    #[inline(always)]
+    pub fn post_one(&mut self, Loaded(whole): Loaded<'_>, work: Work) -> Status {
+        let SendWr { request, refused, .. } = whole;
+        work.fill(request);
+        // SAFETY: the QP is open, and `Buffer` vouches for the memory until the completion.
+        Status(unsafe { (self.post)(self.raw, request, refused) })
+    }
+
+    /// Posts any number of buffers, none of them empty.
+    pub fn post(&mut self, work: Work, buffers: &[Buffer]) -> Status {
+        let mut sges: arrayvec::ArrayVec<_, MAX_SGES> = buffers.iter().map(|b| b.sge()).collect();
+        let (sg_list, num_sge) = (sges.as_mut_ptr(), sges.len() as i32);
+        let mut request = sys::ibv_send_wr { sg_list, num_sge, ..Default::default() };
+        work.fill(&mut request);
+        // SAFETY: as in `post_one`.
+        Status(unsafe { (self.post)(self.raw, &mut request, &mut ptr::null_mut()) })
+    }
+
+    /// Posts a chain with one doorbell, and empties it. On failure, also says how many requests at
+    /// its end the device did not take.
+    pub fn post_chain(&mut self, chain: &mut Chain) -> std::result::Result<(), (Status, usize)> {
+        let len = chain.requests.len();
+        let (first, mut sges) = (chain.requests.as_mut_ptr(), chain.sges.as_mut_ptr());
+        let mut refused = first;
+        // SAFETY: every pointer stays within the chain's vectors, which hold `len` requests and
+        // their entries, in order. The rest is as in `post_one`.
+        let status = unsafe {
+            for index in 0..len {
+                let request = first.add(index);
+                (*request).next = if index + 1 < len { request.add(1) } else { ptr::null_mut() };
+                (*request).sg_list = sges;
+                sges = sges.add((*request).num_sge as usize);
+            }
+            if len == 0 { 0 } else { (self.post)(self.raw, first, &mut refused) }
+        };
+        chain.requests.clear();
+        chain.sges.clear();
+        // A driver that blames no request in particular has taken none that will complete.
+        let offset = (refused as usize).wrapping_sub(first as usize);
+        let taken = Some(offset / size_of::<sys::ibv_send_wr>()).filter(|&taken| taken < len);
+        if status == 0 { Ok(()) } else { Err((Status(status), len - taken.unwrap_or(0))) }
+    }
+}
+
+/// Work requests held back for one doorbell.
+pub struct Chain {
+    requests: Vec<sys::ibv_send_wr>,
+    sges: Vec<sys::ibv_sge>,
+    /// `inline` bytes for each request, for data that the program may reuse at once.
+    copies: Box<[u8]>,
+    inline: usize,
+}
+
+impl Chain {
+    const LIMIT: usize = 64;
+
+    pub fn new(inline: usize) -> Self {
+        Self {
+            requests: Vec::with_capacity(Self::LIMIT),
+            sges: Vec::with_capacity(Self::LIMIT),
+            copies: vec![0; Self::LIMIT * inline].into(),
+            inline,
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.requests.len() == Self::LIMIT
+    }
+
+    /// Adds a request to a chain that is not full. Inline data is copied now.
+    pub fn push(&mut self, work: Work, buffers: &[Buffer]) {
+        let before = self.sges.len();
+        if work.flags & sys::IBV_SEND_INLINE != 0 && !buffers.is_empty() {
+            let space = &mut self.copies[self.requests.len() * self.inline..][..self.inline];
+            // SAFETY: the space is this request's alone until the chain has been posted.
+            let space = unsafe { Buffer::new(space.as_mut_ptr() as usize, space.len(), 0) };
+            self.sges.push(space.gather(buffers).sge());
+        } else {
+            self.sges.extend(buffers.iter().map(|buffer| buffer.sge()));
+        }
+        let num_sge = (self.sges.len() - before) as i32;
+        let mut request = sys::ibv_send_wr { num_sge, ..Default::default() };
+        work.fill(&mut request);
+        self.requests.push(request);
+    }
+}

@@ -1,0 +1,150 @@
+//! Address handles, one for each remote port however many endpoints it has.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::sys;
+use crate::ffi::verbs::address_handle::{AddressHandles, Route};
+use crate::object::domain::Domain;
+use crate::proto::addr::{Gid, UdAddr};
+
+/// The part of an address that a handle stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub gid: Gid,
+    pub lid: u16,
+    pub sl: u8,
+}
+
+struct Shared {
+    destination: Destination,
+    users: u32,
+}
+
+pub struct Handles {
+    all: AddressHandles<Shared>,
+    /// The keys of those that have users, by destination.
+    in_use: HashTable<u32>,
+    /// Those that lost their last user, oldest first. An inject has no completion to wait for
+    /// before `fi_av_remove`, and some devices look at the handle only when they send. So a handle
+    /// is destroyed only after many more have come here. None is used again: on RoCE it holds the
+    /// MAC address that the peer had when it was made.
+    retired: VecDeque<u32>,
+}
+
+impl Handles {
+    const MOST_RETIRED: usize = 256;
+
+    pub fn new(domain: &Domain) -> Self {
+        Self {
+            all: AddressHandles::new(&domain.pd),
+            in_use: HashTable::new(),
+            retired: VecDeque::new(),
+        }
+    }
+
+    /// The key of a handle for `address`, and the route, which is valid until well after
+    /// [`Self::release`].
+    pub fn acquire(&mut self, domain: &Domain, address: &UdAddr) -> Result<(u32, Route)> {
+        let Self { all, in_use, .. } = self;
+        let UdAddr { gid, lid, sl, qpn, .. } = *address;
+        let destination = Destination { gid, lid, sl };
+        let hash = FxBuildHasher.hash_one(destination);
+        let key = match in_use.find(hash, |&key| all[key].destination == destination) {
+            Some(&key) => key,
+            None => {
+                let key = all
+                    .create(path(domain, address)?, Shared { destination, users: 0 })
+                    .map_err(|error| {
+                        refuse!(
+                            FI_LOG_AV,
+                            error,
+                            "no path to GID {gid}, LID {lid}: {error}; is the peer reachable?"
+                        )
+                    })?;
+                in_use
+                    .insert_unique(hash, key, |&key| FxBuildHasher.hash_one(all[key].destination));
+                key
+            }
+        };
+        all[key].users += 1;
+        Ok((key, all.route(key, qpn)))
+    }
+
+    pub fn destination(&self, key: u32) -> Destination {
+        self.all[key].destination
+    }
+
+    pub fn release(&mut self, key: u32) {
+        self.all[key].users -= 1;
+        if self.all[key].users > 0 {
+            return;
+        }
+        let hash = FxBuildHasher.hash_one(self.destination(key));
+        if let Ok(entry) = self.in_use.find_entry(hash, |&other| other == key) {
+            entry.remove();
+        }
+        self.retired.push_back(key);
+        if self.retired.len() > Self::MOST_RETIRED
+            && let Some(oldest) = self.retired.pop_front()
+        {
+            self.all.destroy(oldest);
+        }
+    }
+}
+
+fn family(gid: Gid) -> &'static str {
+    if gid.ip().is_ipv4() { "IPv4" } else { "IPv6" }
+}
+
+fn path(domain: &Domain, address: &UdAddr) -> Result<sys::ibv_ah_attr> {
+    let port = &domain.port;
+    // As stock does, send a GRH whenever the peer has a GID.
+    let global = address.gid.0[8..] != [0; 8];
+    let missing = match port.ethernet || port.grh_required {
+        true if !global => Some("GID"),
+        _ => (!port.ethernet && address.lid == 0).then_some("LID"),
+    };
+    if let Some(part) = missing {
+        return Err(refuse!(
+            FI_LOG_AV,
+            Error::INVAL,
+            "the address has no {part}: is it of this fabric?"
+        ));
+    }
+    // On RoCE v1 an IPv4 group has an IPv6 multicast GID.
+    if port.ethernet && !address.gid.ip().is_multicast() && family(port.gid) != family(address.gid)
+    {
+        return Err(refuse!(
+            FI_LOG_AV,
+            Error::ADDRNOTAVAIL,
+            "GID family mismatch: the peer's GID {} is {} and ours, {} at index {}, is {}; set \
+             FI_VERBS_GID_IDX so that both use GIDs of one family",
+            address.gid,
+            family(address.gid),
+            port.gid,
+            port.gid_index,
+            family(port.gid)
+        ));
+    }
+    let grh = sys::ibv_global_route {
+        dgid: sys::ibv_gid { raw: address.gid.0 },
+        flow_label: 0,
+        sgid_index: port.gid_index,
+        hop_limit: 64,
+        traffic_class: domain.info.type_of_service().unwrap_or(0),
+    };
+    Ok(sys::ibv_ah_attr {
+        grh,
+        dlid: address.lid,
+        sl: address.sl,
+        is_global: global.into(),
+        port_num: port.number,
+        ..Default::default()
+    })
+}

@@ -1,8 +1,0 @@
-//! Thin wrappers over system calls and the C library.
-
-pub mod fork;
-pub mod host;
-pub mod memory;
-pub mod poll;
-pub mod userfault;
-pub mod worker;

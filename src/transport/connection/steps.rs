@@ -1,0 +1,79 @@
+//! The calls into rdma_cm and verbs that take a link through its handshake, and end it.
+
+use super::{Attached, Inner};
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::base::settings;
+use crate::ffi::sys;
+use crate::ffi::verbs::cm::{Id, Offer};
+use crate::proto::addr::SockAddr;
+use crate::proto::private_data;
+use crate::transport::socket;
+
+impl Inner {
+    /// The identifier; if there is none yet, a new one bound to an address of `format`. Without a
+    /// source of that format, one of the port's own keeps the route on this domain's device.
+    pub(super) fn bound_id(&mut self, format: u32) -> Result<&Id> {
+        if self.id.is_none() {
+            let given = self.source().filter(|source| source.format() == format);
+            let of_port =
+                self.domain.port.connection_addresses().find(|address| address.format() == format);
+            let source = given.or(of_port).unwrap_or_else(|| SockAddr::wildcard(format));
+            self.id = Some(socket::bound(self.eq().ok(), &source)?);
+        }
+        self.id()
+    }
+
+    pub(super) fn resolve_route(&self) -> Result<()> {
+        let (device, ours) = (self.id()?.device()?, &self.domain.port.device);
+        if device != *ours {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::NODEV,
+                "the peer is reached through {device}, but this endpoint's domain is {ours}"
+            ));
+        }
+        self.id()?.resolve_route()
+    }
+
+    pub(super) fn offer<'a>(&'a self, private_data: &'a [u8]) -> Result<Offer<'a>> {
+        let Attached { qp, shared_receive, .. } = self.attached()?;
+        Ok(Offer { qp, shared_receive: *shared_receive, private_data })
+    }
+
+    pub(super) fn send_request(&mut self) -> Result<()> {
+        let mut data = std::mem::take(&mut self.opening()?.data);
+        let local = self.id()?.local_address()?;
+        if let (SockAddr::Ib(_), Some(peer)) = (local, self.peer) {
+            data = private_data::ib_request(local.port(), local.host().0, peer.host().0, &data);
+        }
+        self.id()?.connect(&self.offer(&data)?)
+    }
+
+    /// Takes the QP to RTS, on the path and with the peer that rdma_cm has settled.
+    pub(super) fn ready_qp(&self) -> Result<()> {
+        let device = self.domain.device();
+        let most = |limit: i32| limit.clamp(0, u8::MAX.into()) as u8;
+        for state in [sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS] {
+            let (mut attr, mask) = self.id()?.qp_attr(state)?;
+            attr.max_dest_rd_atomic = attr.max_dest_rd_atomic.min(most(device.max_qp_rd_atom));
+            attr.max_rd_atomic = attr.max_rd_atomic.min(most(device.max_qp_init_rd_atom));
+            attr.min_rnr_timer = settings::get().min_rnr_timer;
+            self.attached()?.qp.modify(attr, mask)?;
+        }
+        Ok(())
+    }
+
+    /// Flushes the QP and tells the peer. Nothing more can be done about a call that fails here.
+    pub(super) fn hang_up(&self) {
+        // An iWARP send completes once TCP has taken it, and the error state would reset the stream.
+        if self.domain.pd.context().is_iwarp() && self.id().and_then(Id::disconnect).is_ok() {
+            return;
+        }
+        let _ = self.attached().and_then(|attached| attached.qp.set_state(sys::IBV_QPS_ERR));
+        // Before the handshake is over, a rejection is the way to end it.
+        let _ = self
+            .id()
+            .and_then(|id| id.disconnect().or_else(|_| id.reject(&private_data::frame(&[]))));
+    }
+}

@@ -1,0 +1,55 @@
+//! Work queues: what has been posted and not yet completed, and how the next post is built.
+
+pub mod datagram;
+pub mod recv;
+pub mod ring;
+pub mod send;
+
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::verbs::Status;
+
+/// A `wr_id`: the work queue's place in its CQ's table, and the operation's key in that queue.
+#[derive(Clone, Copy)]
+pub struct WorkId(pub u64);
+
+impl WorkId {
+    /// The place of a shared receive queue, which has none: it feeds the QPs of many CQs.
+    pub const SHARED: u32 = u32::MAX;
+    /// Added to the place of a queue whose successes need more than an entry: a counter, a filter
+    /// or a copy. That puts it out of the table's range, and so off the direct path at no cost.
+    pub const FUSSY: u32 = 1 << 31;
+
+    #[inline(always)]
+    pub fn new(place: u32, key: u32) -> Self {
+        Self(u64::from(place) << 32 | u64::from(key))
+    }
+
+    #[inline(always)]
+    pub fn place(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+#[cold]
+fn unregistered(len: usize) -> Error {
+    refuse!(
+        FI_LOG_EP_DATA,
+        Error::INVAL,
+        "{len} bytes have no descriptor: memory registration is required (FI_MR_LOCAL), so \
+         register the buffer with fi_mr_reg and pass its fi_mr_desc"
+    )
+}
+
+/// The result of a post. The queue had room by our count, so a refusal is never `FI_EAGAIN`.
+pub fn accepted(status: Status) -> Result<()> {
+    status.result().map_err(|error| {
+        let code = if error == Error::AGAIN { Error::IO } else { error };
+        refuse!(FI_LOG_EP_DATA, code, "the device refused a work request: {error}")
+    })
+}
