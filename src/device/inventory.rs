@@ -13,7 +13,6 @@ use crate::base::settings::{self, Settings};
 use crate::ffi::os::host::{self, Interface};
 use crate::ffi::sys;
 use crate::ffi::verbs::{self, Context, DeviceList, GidEntry};
-use crate::info::Checked;
 use crate::proto::addr::SockAddr;
 
 /// `IBV_QPF_GRH_REQUIRED`.
@@ -33,7 +32,7 @@ pub struct Inventory {
 pub struct Device {
     pub name: String,
     /// Its active ports, or why it has none to offer.
-    pub ports: Checked<Vec<Port>>,
+    pub ports: std::result::Result<Vec<Port>, String>,
 }
 
 static LATEST: Mutex<Option<Arc<Inventory>>> = Mutex::new(None);

@@ -6,12 +6,7 @@ use std::sync::Arc;
 use super::abilities::Abilities;
 use super::nic::Nic;
 use crate::ffi::verbs::GidEntry;
-use crate::info::EpType;
 use crate::proto::addr::{Gid, IbAddr, SockAddr, UdAddr};
-
-/// What stock calls the domain and fabric of a listener on every device.
-pub const ANY_DOMAIN: &str = "verbs_any_domain";
-pub const ANY_FABRIC: &str = "verbs_any_fabric";
 
 #[derive(Clone, Debug, Default)]
 pub struct Port {
@@ -40,13 +35,6 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn domain_name(&self, kind: EpType) -> String {
-        match kind {
-            EpType::Msg => self.device.clone(),
-            EpType::Dgram => format!("{}-dgram", self.device),
-        }
-    }
-
     pub fn is(&self, device: &str, number: u8) -> bool {
         self.device == device && self.number == number
     }

@@ -6,8 +6,13 @@ use std::sync::Arc;
 
 use super::mismatch::{Checked, mismatch};
 use crate::device::nic::Nic;
+use crate::device::port::Port;
 use crate::ffi::sys;
 use crate::proto::addr::Address;
+
+/// What stock calls the domain and fabric of a listener on every device.
+pub const ANY_DOMAIN: &str = "verbs_any_domain";
+pub const ANY_FABRIC: &str = "verbs_any_fabric";
 
 /// The endpoint types on offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +33,13 @@ impl EpType {
             sys::FI_EP_DGRAM => Ok(Some(Self::Dgram)),
             sys::FI_EP_RDM => refused(&"FI_EP_RDM (which ofi_rxm and ofi_rxd add)"),
             other => refused(&other),
+        }
+    }
+
+    pub fn domain_name(self, port: &Port) -> String {
+        match self {
+            Self::Msg => port.device.clone(),
+            Self::Dgram => format!("{}-dgram", port.device),
         }
     }
 

@@ -18,7 +18,7 @@ pub use search::{Query, search};
 pub use target::is_sockaddr_format;
 
 use crate::device::inventory::Inventory;
-use crate::device::port::ANY_DOMAIN;
+use attr::ANY_DOMAIN;
 use offer::Offer;
 use target::Target;
 
@@ -36,8 +36,9 @@ pub fn forget() {
 pub fn locate(info: &Info) -> Result<(EpType, Port)> {
     let inventory = Inventory::cached();
     let name = info.domain.name.as_deref().filter(|&name| name != ANY_DOMAIN);
-    let named =
-        |port: &Port, kind| name.map(|name| name.eq_ignore_ascii_case(&port.domain_name(kind)));
+    let named = |port: &Port, kind: EpType| {
+        name.map(|name| name.eq_ignore_ascii_case(&kind.domain_name(port)))
+    };
     let kind = info.ep.kind.unwrap_or_else(|| {
         let datagrams = matches!(info.src, Some(Address::Ud(_)))
             || inventory.ports().any(|port| named(port, EpType::Dgram) == Some(true));

@@ -1,10 +1,9 @@
 //! Matches hints against one endpoint type on one port. Pure: addresses are `route`'s job.
 
-use super::attr::dscp;
+use super::attr::{ANY_DOMAIN, ANY_FABRIC, dscp};
 use super::mismatch::{Checked, FLAGS, ORDERS, at_most, choice, mismatch, sized};
 use super::{DomainAttr, EpAttr, EpType, FabricAttr, Info, Port, RxAttr, TxAttr, caps, version};
 use crate::base::settings::{MAX_INJECT, MAX_IOV, Settings};
-use crate::device::port::{ANY_DOMAIN, ANY_FABRIC};
 use crate::ffi::sys::*;
 use crate::proto::addr::sender::GRH_LEN;
 
@@ -108,7 +107,7 @@ impl Offer<'_> {
         let Self { port, settings, .. } = self;
         let mut op_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | caps & FI_MULTICAST;
         // An iWARP send completes once TCP has taken it.
-        if !port.abilities.iwarp {
+        if port.abilities.acknowledges {
             op_flags |= FI_TRANSMIT_COMPLETE;
         }
         ORDERS.within("tx_attr.msg_order", asked.msg_order, MSG_ORDER)?;
@@ -198,9 +197,10 @@ impl Offer<'_> {
         let limits = &self.port.abilities;
         let or = |asked: u32, default: u32| if asked == 0 { default } else { asked };
         // On a connection, data that comes with an RMA write uses up a posted receive.
-        let cq_data = !limits.iwarp && (self.kind == EpType::Dgram || rx_mode & FI_RX_CQ_DATA != 0);
+        let cq_data =
+            limits.immediate_data && (self.kind == EpType::Dgram || rx_mode & FI_RX_CQ_DATA != 0);
         DomainAttr {
-            name: Some(self.port.domain_name(self.kind)),
+            name: Some(self.kind.domain_name(self.port)),
             threading: or(asked.threading, FI_THREAD_SAFE),
             control_progress: or(asked.control_progress, FI_PROGRESS_AUTO),
             data_progress: or(asked.data_progress, FI_PROGRESS_AUTO),
@@ -232,7 +232,7 @@ impl Offer<'_> {
     fn check_domain(self, asked: &DomainAttr, rx_mode: u64) -> Checked<()> {
         let offered = self.domain(asked, rx_mode);
         let any = (self.kind == EpType::Msg).then_some(ANY_DOMAIN);
-        same_name("domain_attr.name", &asked.name, &self.port.domain_name(self.kind), any)?;
+        same_name("domain_attr.name", &asked.name, &self.kind.domain_name(self.port), any)?;
         choice("domain_attr.threading", asked.threading, FI_THREAD_ENDPOINT)?;
         choice("domain_attr.control_progress", asked.control_progress, LAST_PROGRESS)?;
         choice("domain_attr.data_progress", asked.data_progress, LAST_PROGRESS)?;

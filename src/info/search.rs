@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use super::attr::{ANY_DOMAIN, ANY_FABRIC};
 use super::mismatch::Checked;
 use super::offer::Offer;
 use super::route::{Route, Router, explain};
@@ -11,7 +12,6 @@ use crate::base::error::{Error, Result};
 use crate::base::log::log;
 use crate::base::settings::{self, Settings};
 use crate::device::inventory::Inventory;
-use crate::device::port::{ANY_DOMAIN, ANY_FABRIC};
 use crate::ffi::sys;
 use crate::proto::addr::Address;
 
@@ -46,7 +46,7 @@ impl Info {
 
     /// Narrows hints to the endpoints that a domain open on `port` can take.
     pub fn restrict_to(&mut self, kind: EpType, port: &Port) {
-        self.domain.name.get_or_insert_with(|| port.domain_name(kind));
+        self.domain.name.get_or_insert_with(|| kind.domain_name(port));
         if kind == EpType::Dgram {
             self.src.get_or_insert(Address::Ud(port.datagram_address(0)));
         }

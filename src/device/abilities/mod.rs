@@ -3,11 +3,32 @@
 use crate::ffi::sys;
 use crate::ffi::verbs::Context;
 
+/// PCI vendors whose RoCE drivers differ in ways that no attribute shows.
+const BROADCOM: u32 = 0x14e4;
+const QLOGIC: u32 = 0x1077;
+const MICROSOFT: u32 = 0x1414;
+
 /// What follows from a device's attributes and its transport.
+#[allow(dead_code)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Abilities {
     /// Connections are iWARP streams, and not InfiniBand or RoCE queue pairs.
     pub iwarp: bool,
+    /// A send that finds no receive is tried again. Otherwise it ends the connection.
+    pub rnr_retry: bool,
+    /// The completion of a send or a write means that the peer's device has it.
+    pub acknowledges: bool,
+    pub immediate_data: bool,
+    /// Programs can have UD queue pairs.
+    pub datagrams: bool,
+    /// Otherwise a send may complete before a read that was posted earlier.
+    pub reads_complete_in_order: bool,
+    /// The local buffer of a read must be registered with `IBV_ACCESS_REMOTE_WRITE`.
+    pub read_needs_remote_write: bool,
+    /// A queue pair on a shared receive queue raises `IBV_EVENT_QP_LAST_WQE_REACHED`.
+    pub last_wqe_event: bool,
+    /// A refused `ibv_resize_cq` leaves the CQ as it was. Only trying tells whether it is refused.
+    pub may_resize_cq: bool,
     pub atomics: bool,
     pub multicast: bool,
     pub queue_pairs: usize,
@@ -16,30 +37,47 @@ pub struct Abilities {
     pub regions: usize,
     pub tx_size: usize,
     pub rx_size: usize,
+    /// The most buffers of a send or a write.
     pub tx_sge: usize,
+    /// The most buffers of a read, which is never above `tx_sge`.
+    pub read_sge: usize,
     pub rx_sge: usize,
 }
 
 impl Abilities {
     pub fn of(context: &Context) -> Self {
-        let attr = context.attr();
+        Self::from_attr(context.attr(), context.is_iwarp())
+    }
+
+    pub fn from_attr(attr: &sys::ibv_device_attr, iwarp: bool) -> Self {
         let count = |limit: i32| usize::try_from(limit).unwrap_or(0);
-        // A receive queue may be shared or not, and a device with no shared ones reports zero.
-        let either = |own, shared| count(if shared > 0 { i32::min(own, shared) } else { own });
+        // A device reports zero for a second limit that it does not have.
+        let either = |own, other| count(if other > 0 { i32::min(own, other) } else { own });
         // The completions of a whole queue must fit one device CQ.
         let depth = attr.max_qp_wr.min(attr.max_cqe);
-        let read_sge = if context.is_iwarp() { attr.max_sge_rd } else { 0 };
+        // qedr and mana keep UD for the kernel's own management traffic.
+        let datagrams = !iwarp && ![QLOGIC, MICROSOFT].contains(&attr.vendor_id);
         Self {
-            iwarp: context.is_iwarp(),
+            iwarp,
+            rnr_retry: !iwarp,
+            acknowledges: !iwarp,
+            immediate_data: !iwarp,
+            datagrams,
+            reads_complete_in_order: !iwarp,
+            read_needs_remote_write: iwarp,
+            last_wqe_event: !iwarp,
+            // bnxt_re unmaps the live CQ when the kernel refuses.
+            may_resize_cq: attr.vendor_id != BROADCOM,
             atomics: attr.atomic_cap != sys::IBV_ATOMIC_NONE,
-            multicast: attr.max_mcast_grp > 0,
+            multicast: datagrams && attr.max_mcast_grp > 0,
             queue_pairs: count(attr.max_qp),
             completion_queues: count(attr.max_cq),
             shared_queues: count(attr.max_srq),
             regions: count(attr.max_mr),
             tx_size: count(depth),
             rx_size: either(depth, attr.max_srq_wr),
-            tx_sge: either(attr.max_sge, read_sge),
+            tx_sge: count(attr.max_sge),
+            read_sge: either(attr.max_sge, attr.max_sge_rd),
             rx_sge: either(attr.max_sge, attr.max_srq_sge),
         }
     }

@@ -32,7 +32,6 @@ fn port(number: u8, addresses: &[&str]) -> Port {
         max_msg_size: 1 << 30,
         addresses,
         abilities: Abilities {
-            iwarp: false,
             atomics: true,
             multicast: true,
             queue_pairs: 2000,
@@ -43,6 +42,7 @@ fn port(number: u8, addresses: &[&str]) -> Port {
             rx_size: 4096,
             tx_sge: 32,
             rx_sge: 8,
+            ..Abilities::from_attr(&ibv_device_attr::default(), false)
         },
         ..Port::default()
     }
