@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Reporting for the test scripts. Every check is a line, "ok NAME" or
-# "FAIL NAME"; the outermost script counts those lines and closes on the total.
+# Reporting for the test scripts. Every check is a line, "ok NAME", "FAIL NAME"
+# or "skip NAME: REASON"; the outermost script counts those lines and closes on the total.
 
-passed=0 failed=0 failures=()
+passed=0 failed=0 skipped=0 failures=()
 
 # check NAME COMMAND...: one check, whose output is shown only if it fails.
 check() {
@@ -26,7 +26,7 @@ heading() { ! outermost || echo "== $*"; }
 # stage TITLE COMMAND...: runs a command that prints checks, and counts them.
 # One that fails without naming a check, or names none, counts as a failure.
 stage() {
-	local title=$1 start=$SECONDS log status=0 good bad
+	local title=$1 start=$SECONDS log status=0 good bad skips
 	local side='^((server|client): )?'
 	shift
 	log=$(mktemp)
@@ -34,19 +34,20 @@ stage() {
 	(RUSTVERBS_IN_STAGE=1 "$@" 2>&1 | sed -uE "/${side}[0-9]+ passed, [0-9]+ failed/d" | tee "$log") &
 	wait $! || status=$?
 	good=$(grep -cE "${side}ok |^test .* \.\.\. ok$" "$log") || true
+	skips=$(grep -cE "${side}skip " "$log") || true
 	mapfile -t bad < <(grep -E "${side}FAIL |^test .* \.\.\. (FAILED|ignored)" "$log")
-	if ((${#bad[@]} == 0 && (status != 0 || good == 0))); then
+	if ((${#bad[@]} == 0 && (status != 0 || good + skips == 0))); then
 		bad=("FAIL $title: status $status after $good checks")
 		echo "${bad[0]}"
 	fi
-	passed=$((passed + good)) failed=$((failed + ${#bad[@]}))
+	passed=$((passed + good)) failed=$((failed + ${#bad[@]})) skipped=$((skipped + skips))
 	failures+=("${bad[@]/#/$title: }")
-	heading "$title: $good ok, ${#bad[@]} not, $((SECONDS - start)) s"
+	heading "$title: $good ok, ${#bad[@]} not, $skips skipped, $((SECONDS - start)) s"
 	rm "$log"
 }
 
 close_on_total() {
 	if outermost && ((failed)); then printf '%s\n' "== Failures" "${failures[@]}"; fi
-	echo "$passed passed, $failed failed"
+	echo "$passed passed, $failed failed$( ((skipped == 0)) || echo ", $skipped skipped")"
 	((failed == 0))
 }

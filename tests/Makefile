@@ -13,7 +13,7 @@ all: $(OUT)/api $(patsubst programs/%.c,$(OUT)/%,$(wildcard programs/*.c))
 # The directories are prerequisites so that removing a file relinks; -rdynamic names
 # the functions in a failure's backtrace.
 $(OUT)/api: $(OBJECTS) $(sort $(dir $(SOURCES)))
-	$(CC) $(LDFLAGS) -rdynamic -o $@ $(OBJECTS) -lfabric -lpthread -ldl
+	$(CC) $(LDFLAGS) -rdynamic -o $@ $(OBJECTS) -lfabric -libverbs -lrdmacm -lpthread -ldl
 
 $(OUT)/obj/%.o: api/%.c Makefile
 	@mkdir -p $(@D)

@@ -46,7 +46,7 @@ fn suite(command: &mut Command) {
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let output = run(command.args(["--jobs", &JOBS]));
     let closing = output.lines().last().unwrap_or_default();
-    assert!(closing.ends_with(" passed, 0 failed"), "{output}");
+    assert!(closing.contains(" passed, 0 failed"), "{output}");
     println!("{closing}");
 }
 

@@ -12,6 +12,7 @@
 
 #include "harness/case.h"
 #include "harness/check.h"
+#include "harness/device.h"
 #include "harness/expect.h"
 #include "harness/fixture.h"
 #include "harness/peer.h"

@@ -7,6 +7,7 @@ void check_refused(const char *file, int line, const char *text, ssize_t result)
 {
 	check_order(file, line, text, result, "<=", -1);
 	check_order(file, line, text, result, "!=", -FI_EAGAIN);
+	check_order(file, line, text, result, "!=", -FI_EOTHER);
 }
 
 struct ud_addr *ud_of(struct name *name)

@@ -115,6 +115,10 @@ struct side *open_side(enum fi_ep_type type, const struct opts *opts)
 	const char *node = opts->ipv6 ? test_addr6() : type == FI_EP_MSG ? test_addr() : NULL;
 	uint64_t flags = node || opts->service ? FI_SOURCE : 0;
 
+	if (type == FI_EP_DGRAM)
+		require(DEV_DATAGRAMS);
+	if (opts->srx)
+		require(DEV_SHARED_RECEIVES);
 	return open_side_on(
 		info_at(opts->version, hints_for(type, opts), node, opts->service, flags), opts);
 }

@@ -36,7 +36,7 @@ struct job {
 static struct test_case *cases;
 static struct job jobs[MAX_JOBS];
 static int list, all, basic, light, verbose, max_jobs = 1;
-static int running, passed, failed;
+static int running, passed, failed, skipped;
 
 /* Kept in name order, so that two guests agree on it. */
 void register_case(struct test_case *test)
@@ -93,7 +93,7 @@ static void set_environment(const struct test_case *test, int port)
 
 __attribute__((noreturn)) static void run_case(const struct test_case *test, int output)
 {
-	int pair_port = PAIR_PORTS + 2 * (passed + failed);
+	int pair_port = PAIR_PORTS + 2 * (passed + failed + skipped);
 
 	setpgid(0, 0);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -105,6 +105,7 @@ __attribute__((noreturn)) static void run_case(const struct test_case *test, int
 	alarm(test->timeout ? test->timeout : DEFAULT_TIMEOUT);
 
 	set_environment(test, role == SINGLE ? free_port() : pair_port);
+	require(test->needs);
 	if (role != SINGLE)
 		link_guests(pair_port + 1);
 	test->body();
@@ -127,18 +128,43 @@ static void show_output(int output)
 	fclose(file);
 }
 
+/* The rest of the first line of a case's output that holds the mark, or NULL. */
+static const char *find_in_output(int output, const char *mark)
+{
+	static char line[4096];
+	FILE *file = fdopen(dup(output), "r");
+	const char *found = NULL;
+
+	rewind(file);
+	while (!found && fgets(line, sizeof(line), file))
+		found = strstr(line, mark);
+	fclose(file);
+	return found ? found + strlen(mark) : NULL;
+}
+
 static void report(const struct job *job, int status)
 {
-	printf("%s %s\n", status ? "FAIL" : "ok", job->test->name);
-	if (status || verbose) {
+	/* The provider turns a panic into an error code, which a case might take for a refusal. */
+	bool panicked = find_in_output(job->output, " panicked at ");
+	bool bad = status || panicked;
+	const char *reason = status == SIGKILL && !panicked ? find_in_output(job->output, SKIP_MARK) : NULL;
+
+	if (reason) {
+		printf("skip %s: %s", job->test->name, reason);
+		skipped++;
+		return;
+	}
+	printf("%s %s\n", bad ? "FAIL" : "ok", job->test->name);
+	if (bad || verbose) {
 		show_output(job->output);
 		printf("    after %d ms\n", (int)(now_ms() - job->started));
 	}
+	if (panicked)
+		printf("    the provider panicked\n");
 	if (WIFSIGNALED(status))
 		printf("    %s\n",
 		       WTERMSIG(status) == SIGALRM ? "timed out" : strsignal(WTERMSIG(status)));
-	fflush(stdout);
-	++*(status ? &failed : &passed);
+	++*(bad ? &failed : &passed);
 }
 
 static void wait_until_running(int most)
@@ -158,6 +184,7 @@ static void wait_until_running(int most)
 		if (job == jobs + running)
 			continue;
 		report(job, status);
+		fflush(stdout);
 		close(job->output);
 		*job = jobs[--running];
 	}
@@ -207,6 +234,8 @@ int main(int argc, char **argv)
 		fputs(usage, stderr);
 		return 2;
 	}
+	if (!list && !on_sim())
+		probe_device();
 	for (unsigned last = 0; last <= LAST; last += LAST) {
 		for (struct test_case *test = cases; test; test = test->next) {
 			if ((test->tags & LAST) != last || !applies(test) ||
@@ -221,6 +250,7 @@ int main(int argc, char **argv)
 	if (list)
 		return 0;
 	wait_until_running(0);
-	printf("%d passed, %d failed\n", passed, failed);
-	return failed || !passed;
+	printf("%d passed, %d failed", passed, failed);
+	printf(skipped ? ", %d skipped\n" : "\n", skipped);
+	return failed || !(passed + skipped);
 }
