@@ -46,6 +46,10 @@ impl AsyncEvents {
         }))
     }
 
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
     /// Whether the device is gone or broken. That lasts as long as the domain.
     #[inline(always)]
     pub fn failed(&self) -> bool {

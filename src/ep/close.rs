@@ -37,7 +37,7 @@ impl Endpoint {
                 return true;
             }
             // A peer that has gone acknowledges nothing, and only the EQ learns that early.
-            live.eq.as_ref().inspect(|eq| eq.pump());
+            self.link.dispatch();
             false
         });
         if !drained {

@@ -159,7 +159,8 @@ impl Endpoint {
         if is_datagram {
             qp.open_to_datagrams()?;
         }
-        self.link.attach(&qp, eq.clone(), srx.is_some(), is_datagram)?;
+        let sink = eq.as_ref().map(|eq| eq.sink(&domain.monitor, false)).transpose()?;
+        self.link.attach(&qp, sink, srx.is_some(), is_datagram)?;
 
         // Nothing can fail from here on.
         tx.install(Queue::Send(send_queue));

@@ -28,13 +28,13 @@ use crate::object::cq::Cq;
 use crate::object::domain::Domain;
 use crate::object::eq::Eq;
 use crate::proto::addr::Address;
-use crate::transport::connection::{Link, Opening};
+use crate::transport::connection::Connection;
 use crate::transport::counter;
 
 pub struct Endpoint {
     /// The QP and its work queues, from `fi_enable` on.
     live: OnceLock<Live>,
-    pub link: Arc<Link>,
+    pub link: Arc<Connection>,
     /// A chain may be held for `FI_MORE`, which the next receive must send off.
     holding: AtomicBool,
     pub kind: EpType,
@@ -118,15 +118,9 @@ impl Endpoint {
             prefixed: full.rx.mode & sys::FI_MSG_PREFIX != 0,
             ..Setup::default()
         };
-        let opening = Opening {
-            source: info.src.and_then(Address::socket),
-            destination: info.dest.and_then(Address::socket),
-            type_of_service: info.type_of_service().or(domain.info.type_of_service()),
-            data: Vec::new(),
-        };
         Ok(Self {
             live: OnceLock::new(),
-            link: Link::new(domain, opening),
+            link: Connection::new(&domain.monitor, connect::opening(domain, info)),
             holding: AtomicBool::new(false),
             kind,
             limits: Limits {

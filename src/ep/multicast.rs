@@ -16,10 +16,11 @@ use crate::ffi::verbs::address_handle::Route;
 use crate::ffi::verbs::cm::{self, Id};
 use crate::ffi::verbs::qp::{Membership, Qp};
 use crate::object::av::{Av, Lease};
-use crate::object::eq::event::{Body, Cause, Failure};
-use crate::object::eq::{Eq, Handler, Subscription};
+use crate::object::eq::Eq;
+use crate::object::eq::event::Body;
 use crate::proto::addr::{SockAddr, UdAddr};
-use crate::transport::socket;
+use crate::transport::channel::{self, Handler, Subscription};
+use crate::transport::sink::Failure;
 
 /// Sets the `fi_addr_t` of a group apart from the AV's indices.
 const GROUP: sys::fi_addr_t = 1 << 62;
@@ -90,7 +91,7 @@ impl Multicast {
             _membership: None,
             joined: None,
             _subscription: None,
-            id: socket::bound_in(Some(&eq), local, sys::RDMA_PS_UDP)?,
+            id: channel::bound_in(Some(&*eq.channel()?), *local, sys::RDMA_PS_UDP)?,
             av: Arc::clone(av),
             eq,
         }))));
@@ -108,7 +109,7 @@ impl Multicast {
         let inner = guard.as_mut().ok_or(Error::OPBADSTATE)?;
         inner.fid = fid;
         let handler = Arc::downgrade(&self.group) as Weak<dyn Handler>;
-        inner._subscription = Some(inner.eq.subscribe(&mut inner.id, handler)?);
+        inner._subscription = Some(inner.eq.channel()?.subscribe(&mut inner.id, handler)?);
         let address = self.address;
         inner
             .id
@@ -145,9 +146,7 @@ impl Handler for Group {
             (_, Some(address)) if inner.joined.is_none() => {
                 inner.complete(address).map_err(Failure::system)
             }
-            (sys::RDMA_CM_EVENT_MULTICAST_ERROR, _) => {
-                Err(Failure::new(Error::new(event.status), Cause::of_status(event.status)))
-            }
+            (sys::RDMA_CM_EVENT_MULTICAST_ERROR, _) => Err(Failure::of_status(event.status)),
             _ => return,
         };
         let body =

@@ -79,7 +79,9 @@ unsafe extern "C" fn getpeer(
     len: *mut usize,
 ) -> c_int {
     // SAFETY: the endpoint is open, and `address` holds `*len` bytes.
-    status(|| unsafe { copy_all_out(&endpoint(fid).link.peer_address()?.to_bytes(), address, len) })
+    status(|| unsafe {
+        copy_all_out(&endpoint(fid).link.peer().ok_or(Error::NOTCONN)?.to_bytes(), address, len)
+    })
 }
 
 unsafe extern "C" fn connect(

@@ -171,7 +171,7 @@ pub unsafe extern "C" fn open_with_flags(
         let _request = if has_handle { requests::hand_to(&endpoint, info.handle)? } else { None };
         let (tx_flags, rx_flags) = (OpFlags::new(info.tx.op_flags), OpFlags::new(info.rx.op_flags));
         let ep = View { endpoint, tx_flags, rx_flags, is_alias: false, _request }.publish(context);
-        link.set_fid(ep as usize);
+        link.set_context(ep as usize);
         out.set(ep);
         Ok(())
     })

@@ -15,7 +15,8 @@ use crate::abi::convert::unsupported::base_ops;
 use crate::base::error::{Error, Result};
 use crate::ffi::sys;
 use crate::object::eq::Eq;
-use crate::object::eq::event::{Body, Cause, Event};
+use crate::object::eq::event::{Body, Event};
+use crate::transport::sink::Cause;
 
 shared_objects!(Eq => sys::fid_eq);
 
@@ -93,14 +94,15 @@ impl Destination {
         let connection = |info| sys::fi_eq_cm_entry { fid, info, data: Default::default() };
         match &mut event.body {
             Body::Error(_) => Err(Error::AVAIL),
-            Body::Connection { kind, data } => {
-                self.fill(*kind, || Ok(connection(ptr::null_mut())), data)
+            Body::Connected(data) => {
+                self.fill(sys::FI_CONNECTED, || Ok(connection(ptr::null_mut())), data)
             }
-            Body::Request { request, data } => self.fill(
-                sys::FI_CONNREQ,
-                || requests::present(request, self.peek).map(connection),
-                data,
-            ),
+            Body::Shutdown => self.fill(sys::FI_SHUTDOWN, || Ok(connection(ptr::null_mut())), &[]),
+            Body::Request(entry) => {
+                let data = entry.data.clone();
+                let header = || requests::present(entry, self.peek).map(connection);
+                self.fill(sys::FI_CONNREQ, header, &data)
+            }
             Body::Complete { kind } => {
                 // SAFETY: a handle takes its events off the queue before it closes.
                 let context = unsafe { (*fid).context };

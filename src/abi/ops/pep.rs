@@ -15,12 +15,12 @@ use crate::abi::convert::unsupported::{NO_CM, NO_EP, base_ops};
 use crate::base::error::Error;
 use crate::base::log::refuse;
 use crate::ep::options;
-use crate::ep::passive::Listener;
+use crate::ep::passive::PassiveEndpoint;
 use crate::ffi::sys;
 use crate::info::EpType;
 use crate::object::eq::Eq;
 
-struct Passive(Arc<Listener>);
+struct Passive(PassiveEndpoint);
 
 // SAFETY: `fid_pep` starts with a `struct fid`.
 unsafe impl Object for Passive {
@@ -33,8 +33,7 @@ unsafe impl Object for Passive {
 
 impl Drop for Passive {
     fn drop(&mut self) {
-        requests::remove_listener(&self.0);
-        self.0.close();
+        requests::remove_listener(&self.0.listener);
     }
 }
 
@@ -54,7 +53,7 @@ static CM_OPS: Table<sys::fi_ops_cm> = Table(sys::fi_ops_cm {
 
 /// # Safety
 /// `fid` is a passive endpoint of ours that stays open for `'a`.
-unsafe fn listener<'a, F>(fid: *mut F) -> &'a Arc<Listener> {
+unsafe fn passive<'a, F>(fid: *mut F) -> &'a PassiveEndpoint {
     // SAFETY: the caller's promise.
     unsafe { &object::<Passive>(fid.cast()).0 }
 }
@@ -70,13 +69,14 @@ pub unsafe extern "C" fn open(
         let ((fabric, api_version), mut info, out) =
             unsafe { (fabric::parts(fabric), info::read(info)?, Out::new(pep, "pep")?) };
         info.fabric.api_version = api_version;
-        let listener = Listener::open(fabric, info)?;
+        let passive = PassiveEndpoint::open(fabric, info)?;
+        let listener = Arc::clone(&passive.listener);
         let fid = handle::fid(sys::FI_CLASS_PEP, &FID_OPS, context);
         let fid = sys::fid_pep { fid, ops: OPS.as_ptr(), cm: CM_OPS.as_ptr() };
-        let pep = handle::publish(fid, Passive(Arc::clone(&listener)));
-        requests::add_listener(pep as usize, &listener);
+        let pep = handle::publish(fid, Passive(passive));
+        requests::add_listener(pep as usize, listener);
         out.set(pep);
-        listener.set_fid(pep as usize)
+        Ok(())
     })
 }
 
@@ -89,7 +89,7 @@ unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) 
         let eq = downcast::<Arc<Eq>>(other, &eq::FID_OPS).ok_or_else(refusal)?;
         // As on an active endpoint, the directions are ignored.
         require_no_flags(flags & !(sys::FI_TRANSMIT | sys::FI_RECV))?;
-        listener(fid).bind_eq(eq)
+        passive(fid).bind_eq(eq)
     })
 }
 
@@ -97,7 +97,7 @@ unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut 
     status(|| match command as u32 {
         // SAFETY: `fid` is open, and this command takes an `int`.
         sys::FI_BACKLOG => unsafe {
-            listener(fid).set_backlog(*input(argument.cast(), "the backlog")?)
+            passive(fid).set_backlog(*input(argument.cast(), "the backlog")?)
         },
         _ => Err(Error::NOSYS),
     })
@@ -117,19 +117,22 @@ unsafe extern "C" fn getopt(
 unsafe extern "C" fn setname(fid: sys::fid_t, address: *mut c_void, len: usize) -> c_int {
     // SAFETY: `fid` is open, and `address` holds `len` bytes.
     status(|| unsafe {
-        listener(fid)
-            .set_name(sized_address(EpType::Msg, address, len)?.socket().ok_or(Error::INVAL)?)
+        passive(fid)
+            .listener
+            .bind(sized_address(EpType::Msg, address, len)?.socket().ok_or(Error::INVAL)?)
     })
 }
 
 unsafe extern "C" fn getname(fid: sys::fid_t, address: *mut c_void, len: *mut usize) -> c_int {
     // SAFETY: `fid` is open, and `address` holds `*len` bytes.
-    status(|| unsafe { copy_all_out(&listener(fid).name()?.to_bytes(), address, len) })
+    status(|| unsafe {
+        copy_all_out(&passive(fid).listener.local_address()?.to_bytes(), address, len)
+    })
 }
 
 unsafe extern "C" fn listen(fid: *mut sys::fid_pep) -> c_int {
     // SAFETY: `fid` is open.
-    status(|| unsafe { listener(fid) }.listen())
+    status(|| unsafe { passive(fid) }.listen(fid as usize))
 }
 
 unsafe extern "C" fn reject(

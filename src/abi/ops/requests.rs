@@ -3,7 +3,6 @@
 //! Programs pass handles that they have used up already, as when they reject after a failed accept.
 //! So a handle is looked up here by its address, and never followed.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -16,12 +15,13 @@ use crate::abi::convert::unsupported::{enosys, tostr};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ep::Endpoint;
-use crate::ep::passive::{Listener, Request};
 use crate::ffi::sys;
+use crate::object::eq::event::{PendingRequest, RequestEntry, SeenRequest};
 use crate::object::fabric::Fabric;
+use crate::transport::listener::Listener;
 
 enum Named {
-    Request(RequestFid, Box<Request>),
+    Request(RequestFid, Box<PendingRequest>),
     Listener(Arc<Listener>),
 }
 
@@ -63,27 +63,27 @@ impl Drop for Presented {
     }
 }
 
-/// The `fi_info` for an `FI_CONNREQ` event's `request`. Unless `peek` is set, the program owns it.
-pub fn present(request: &mut Box<dyn Any + Send>, peek: bool) -> Result<*mut sys::fi_info> {
-    if let Some(Request { info, .. }) = request.downcast_mut() {
-        let fid = RequestFid(Box::new(handle::fid(
-            sys::FI_CLASS_CONNREQ,
-            &FID_OPS,
-            std::ptr::null_mut(),
-        )));
-        info.handle = std::ptr::from_ref(&*fid.0) as usize;
-        let presented = Presented { info: info::write(info)?, handle: info.handle };
-        let handle = presented.handle;
-        let request =
-            std::mem::replace(request, Box::new(presented)).downcast().map_err(|_| Error::OTHER)?;
-        HANDLES.lock().insert(handle, Named::Request(fid, request));
+impl SeenRequest for Presented {
+    fn info(&mut self, give: bool) -> *mut sys::fi_info {
+        if give { std::mem::take(&mut self.info) } else { self.info }
     }
-    let presented = request.downcast_mut::<Presented>().ok_or(Error::OTHER)?;
-    Ok(if peek { presented.info } else { std::mem::take(&mut presented.info) })
 }
 
-pub fn add_listener(fid: usize, listener: &Arc<Listener>) {
-    HANDLES.lock().insert(fid, Named::Listener(Arc::clone(listener)));
+/// The `fi_info` for an `FI_CONNREQ` entry. Unless `peek` is set, the program owns it.
+pub fn present(entry: &mut RequestEntry, peek: bool) -> Result<*mut sys::fi_info> {
+    if let Some(pending) = &mut entry.unseen {
+        let fid = handle::fid(sys::FI_CLASS_CONNREQ, &FID_OPS, std::ptr::null_mut());
+        let fid = RequestFid(Box::new(fid));
+        let handle = std::ptr::from_ref(&*fid.0) as usize;
+        pending.info.handle = handle;
+        entry.seen = Some(Box::new(Presented { info: info::write(&pending.info)?, handle }));
+        HANDLES.lock().extend(entry.unseen.take().map(|it| (handle, Named::Request(fid, it))));
+    }
+    Ok(entry.seen.as_mut().ok_or(Error::OTHER)?.info(!peek))
+}
+
+pub fn add_listener(fid: usize, listener: Arc<Listener>) {
+    HANDLES.lock().insert(fid, Named::Listener(listener));
 }
 
 pub fn remove_listener(listener: &Arc<Listener>) {
@@ -92,7 +92,7 @@ pub fn remove_listener(listener: &Arc<Listener>) {
     );
 }
 
-fn take_request(handle: usize) -> Option<(RequestFid, Box<Request>)> {
+fn take_request(handle: usize) -> Option<(RequestFid, Box<PendingRequest>)> {
     let mut handles = HANDLES.lock();
     match handles.remove(&handle)? {
         Named::Request(fid, request) => Some((fid, request)),
@@ -112,7 +112,7 @@ fn used_up() -> Error {
 }
 
 pub fn reject(handle: usize, data: &[u8]) -> Result<()> {
-    take_request(handle).ok_or_else(used_up)?.1.reject(data)
+    take_request(handle).ok_or_else(used_up)?.1.request.reject(data)
 }
 
 /// Closing a request rejects it.
@@ -133,9 +133,9 @@ pub fn hand_to(endpoint: &Endpoint, handle: usize) -> Result<Option<RequestFid>>
     let device = &endpoint.domain.port.device;
     let listener = match HANDLES.lock().get(&handle).ok_or_else(used_up)? {
         Named::Listener(listener) => Some(Arc::clone(listener)),
-        Named::Request(_, request) if request.device == *device => None,
-        Named::Request(_, request) => {
-            let other = &request.device;
+        Named::Request(_, pending) if pending.request.device == *device => None,
+        Named::Request(_, pending) => {
+            let other = &pending.request.device;
             return Err(refuse!(
                 FI_LOG_EP_CTRL,
                 Error::INVAL,
@@ -144,10 +144,10 @@ pub fn hand_to(endpoint: &Endpoint, handle: usize) -> Result<Option<RequestFid>>
         }
     };
     if let Some(listener) = listener {
-        endpoint.link.adopt(listener.surrender()?, None);
+        endpoint.link.take_address(&listener)?;
         return Ok(None);
     }
-    let (fid, request) = take_request(handle).ok_or_else(used_up)?;
-    endpoint.link.adopt(request.id, Some(request.peer));
+    let (fid, pending) = take_request(handle).ok_or_else(used_up)?;
+    endpoint.link.adopt(pending.request);
     Ok(Some(fid))
 }

@@ -1,12 +1,21 @@
 //! Descriptors to sleep on: eventfd, epoll and poll.
 
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
+
+use rustix::event::{EventfdFlags, epoll, eventfd};
 
 use crate::base::error::{Error, Result};
 
-fn checked(status: i32) -> Result<i32> {
-    if status < 0 { Err(Error::last()) } else { Ok(status) }
+fn checked<T>(result: rustix::io::Result<T>) -> Result<T> {
+    Ok(result.map_err(io::Error::from)?)
+}
+
+/// Lends a descriptor that a C library owns to one system call.
+fn with_fd<T>(fd: RawFd, call: impl FnOnce(BorrowedFd<'_>) -> rustix::io::Result<T>) -> Result<T> {
+    // SAFETY: its owner keeps it open during the call, and none of these calls moves any data.
+    checked(call(unsafe { BorrowedFd::borrow_raw(fd) }))
 }
 
 /// An eventfd: readable from `ring` until `clear`.
@@ -14,11 +23,7 @@ pub struct Bell(OwnedFd);
 
 impl Bell {
     pub fn new() -> Result<Self> {
-        // SAFETY: no pointers are passed, and nothing else owns the new descriptor.
-        unsafe {
-            let fd = checked(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?;
-            Ok(Self(OwnedFd::from_raw_fd(fd)))
-        }
+        checked(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)).map(Self)
     }
 
     pub fn fd(&self) -> RawFd {
@@ -26,14 +31,13 @@ impl Bell {
     }
 
     pub fn ring(&self) {
-        // SAFETY: no pointers are passed. It fails only if the bell is ringing already.
-        unsafe { libc::eventfd_write(self.fd(), 1) };
+        // It fails only if the bell is ringing already.
+        let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
     }
 
     pub fn clear(&self) {
-        let mut count = 0;
-        // SAFETY: `count` is writable. It fails only if the bell is silent already.
-        unsafe { libc::eventfd_read(self.fd(), &mut count) };
+        // It fails only if the bell is silent already.
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 }
 
@@ -42,10 +46,7 @@ pub struct Epoll(OwnedFd);
 
 impl Epoll {
     pub fn new() -> Result<Self> {
-        // SAFETY: no pointers are passed, and nothing else owns the new descriptor.
-        unsafe {
-            Ok(Self(OwnedFd::from_raw_fd(checked(libc::epoll_create1(libc::EPOLL_CLOEXEC))?)))
-        }
+        checked(epoll::create(epoll::CreateFlags::CLOEXEC)).map(Self)
     }
 
     pub fn fd(&self) -> RawFd {
@@ -53,18 +54,14 @@ impl Epoll {
     }
 
     pub fn add(&self, fd: RawFd) -> Result<()> {
-        self.control(libc::EPOLL_CTL_ADD, fd)
+        with_fd(fd, |fd| {
+            epoll::add(&self.0, fd, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
+        })
     }
 
     pub fn remove(&self, fd: RawFd) {
         // It fails only for a descriptor that is no member.
-        let _ = self.control(libc::EPOLL_CTL_DEL, fd);
-    }
-
-    fn control(&self, operation: i32, fd: RawFd) -> Result<()> {
-        let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
-        // SAFETY: `event` outlives the call.
-        checked(unsafe { libc::epoll_ctl(self.fd(), operation, fd, &mut event) }).map(drop)
+        let _ = with_fd(fd, |fd| epoll::delete(&self.0, fd));
     }
 }
 
@@ -77,13 +74,11 @@ pub fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> Result<()> {
     let milliseconds = |time: Duration| time.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128);
     let timeout = timeout.map_or(-1, |time| milliseconds(time) as i32);
     // SAFETY: the pointer and the length describe `fds`.
-    checked(unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as libc::nfds_t, timeout) }).map(drop)
+    let status = unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as libc::nfds_t, timeout) };
+    if status < 0 { Err(Error::last()) } else { Ok(()) }
 }
 
 pub fn set_nonblocking(fd: RawFd) -> Result<()> {
-    // SAFETY: these commands pass no pointers.
-    unsafe {
-        let flags = checked(libc::fcntl(fd, libc::F_GETFL))?;
-        checked(libc::fcntl(fd, libc::F_SETFL, flags | libc::O_NONBLOCK)).map(drop)
-    }
+    use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+    with_fd(fd, |fd| fcntl_setfl(fd, fcntl_getfl(fd)? | OFlags::NONBLOCK))
 }

@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread::{Builder, JoinHandle};
+use std::thread::{self, Builder, JoinHandle};
 
 use super::fork::Origin;
 
@@ -36,7 +36,8 @@ impl Drop for Worker {
         let thread = self.thread.take();
         if self.origin.is_here() {
             let _ = self.socket.shutdown(Shutdown::Both);
-            thread.map(JoinHandle::join);
+            // The thread may have held the last reference to its owner.
+            thread.filter(|it| it.thread().id() != thread::current().id()).map(JoinHandle::join);
         } else {
             // The thread and the connection are the parent's.
             std::mem::forget(thread);

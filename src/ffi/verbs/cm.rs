@@ -203,7 +203,13 @@ impl Id {
 
     pub fn reject(&self, data: &[u8]) -> Result<()> {
         // SAFETY: the identifier is open, and the pointer and the length describe `data`.
-        self.call(|id| unsafe { sys::rdma_reject(id, data.as_ptr().cast(), data.len() as u8) })
+        match self
+            .call(|id| unsafe { sys::rdma_reject(id, data.as_ptr().cast(), data.len() as u8) })
+        {
+            // The peer has given up already, which comes to the same.
+            Err(Error::INVAL) => Ok(()),
+            result => result,
+        }
     }
 
     /// Completes the handshake on the active side, once the QP is ready.

@@ -225,7 +225,7 @@ impl Backlog {
             }
             let name = match O::NAMING {
                 Naming::Nothing => 0,
-                Naming::Endpoint => owner.map_or(0, |owner| owner.link.fid() as u64),
+                Naming::Endpoint => owner.map_or(0, |owner| owner.link.context() as u64),
                 Naming::Source => owner.map_or(sys::FI_ADDR_NOTAVAIL, |owner| {
                     owner.source(self.threading(), entry.sender)
                 }),

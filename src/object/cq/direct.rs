@@ -76,7 +76,7 @@ fn received<const DATA: bool>(slot: &RecvSlot, wc: &Wc) -> Completion {
 /// The name of an entry that has no source.
 #[inline(always)]
 fn unsourced<O: Output>(owner: &Owner) -> u64 {
-    if O::NAMING == Naming::Endpoint { owner.link.fid() as u64 } else { sys::FI_ADDR_NOTAVAIL }
+    if O::NAMING == Naming::Endpoint { owner.link.context() as u64 } else { sys::FI_ADDR_NOTAVAIL }
 }
 
 #[inline(always)]

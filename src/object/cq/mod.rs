@@ -129,7 +129,7 @@ impl Cq {
             }
             _ => &mut state.lent[..0],
         };
-        let endpoint = owner.map_or(0, |owner| owner.link.fid());
+        let endpoint = owner.map_or(0, |owner| owner.link.context());
         copy(ErrorEntry { completion: entry.completion, failure, data, endpoint });
         if !peek {
             state.backlog.pop();

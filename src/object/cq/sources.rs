@@ -10,7 +10,7 @@ use crate::ffi::verbs::cq::Wc;
 use crate::object::av::Av;
 use crate::object::av::index::Key;
 use crate::proto::addr::sender::{GRH_LEN, plain_source_gid};
-use crate::transport::connection::Link;
+use crate::transport::connection::Connection;
 
 pub enum Sources {
     Unasked,
@@ -72,15 +72,15 @@ impl Sources {
     pub fn find(
         &self,
         threading: impl Threading,
-        link: &Link,
+        link: &Connection,
         sender: Option<Sender>,
     ) -> fi_addr_t {
-        match (self, sender, link.peer_key.get()) {
+        match (self, sender, link.peer()) {
             (Self::Senders(senders), Some(sender), _) => senders.av.find(threading, sender.key()),
-            (Self::Peer(peer), _, Some(&key)) => self.known_peer().unwrap_or_else(|| {
+            (Self::Peer(peer), _, Some(address)) => self.known_peer().unwrap_or_else(|| {
                 // In this order, a change in between only costs another lookup.
                 let version = peer.av.version();
-                let entry = peer.av.find(threading, key);
+                let entry = peer.av.find(threading, crate::object::av::peer_key(address));
                 peer.found.set((version, entry));
                 entry
             }),

@@ -10,7 +10,7 @@ use crate::base::lock::{Lock, Threading};
 use crate::base::stable::{Shortcut, Stable};
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::Wc;
-use crate::transport::connection::Link;
+use crate::transport::connection::Connection;
 use crate::transport::counter::BoundCounters;
 use crate::transport::queue::WorkId;
 use crate::transport::queue::recv::{Pool, RecvQueue, RecvSlot};
@@ -33,7 +33,7 @@ pub enum Queue {
 
 /// The endpoint that a work queue belongs to, and what it wants of completions.
 pub struct Owner {
-    pub link: Arc<Link>,
+    pub link: Arc<Connection>,
     pub counters: BoundCounters,
     pub sources: Sources,
     /// Receives report success only if they were posted with `FI_COMPLETION`.

@@ -1,37 +1,31 @@
-//! The event queue. Reading it is what advances connection set-up.
+//! The event queue. Under manual progress, reading it is what advances connection set-up.
 //!
 //! It may be read by a second thread even under `FI_THREAD_DOMAIN`, so the handlers that it calls
 //! touch no CQ and no work queue.
 
 pub mod event;
+mod sink;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 
-use self::event::{Body, Event, Failure};
+use self::event::{Body, Event};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::device::events::AsyncEvents;
 use crate::ffi::os::wait::{Wait, Watch};
 use crate::ffi::sys;
-use crate::ffi::verbs::cm::{self, Channel, Id};
 use crate::object::fabric::Fabric;
 use crate::proto::private_data::MAX_DATA;
-
-/// The owner of an rdma_cm identifier.
-pub trait Handler: Send + Sync {
-    fn on_cm_event(&self, event: cm::Event);
-}
+use crate::transport::channel::EventChannel;
+use crate::transport::sink::Failure;
 
 pub struct Eq {
     pub wait: Arc<Wait>,
     pub api_version: u32,
     writable: bool,
-    /// Held while events are taken from the kernel and handled, to keep their order.
-    pump: Mutex<()>,
     sources: Mutex<Sources>,
     events: Mutex<VecDeque<Event>>,
     /// The `err_data` that the last `fi_eq_readerr` lent out.
@@ -42,21 +36,8 @@ pub struct Eq {
 #[derive(Default)]
 struct Sources {
     /// Opened for the first identifier.
-    channel: Option<(Watch, Arc<Channel>)>,
-    handlers: FxHashMap<usize, Weak<dyn Handler>>,
+    channel: Option<(Watch, Arc<EventChannel>)>,
     monitors: Vec<Weak<AsyncEvents>>,
-}
-
-/// Routes one identifier's events to its handler, until dropped.
-pub struct Subscription {
-    eq: Arc<Eq>,
-    token: usize,
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.eq.sources.lock().handlers.remove(&self.token);
-    }
 }
 
 impl Eq {
@@ -72,7 +53,6 @@ impl Eq {
             wait: Wait::new(attr.wait_obj)?,
             api_version,
             writable: attr.flags & sys::FI_WRITE != 0,
-            pump: Mutex::default(),
             sources: Mutex::default(),
             events: Mutex::default(),
             lent: Mutex::new([0; _]),
@@ -80,29 +60,19 @@ impl Eq {
         })
     }
 
-    pub fn channel(&self) -> Result<Arc<Channel>> {
+    /// The channel that reads of this EQ dispatch.
+    pub fn channel(&self) -> Result<Arc<EventChannel>> {
         let mut sources = self.sources.lock();
         if let Some((_, channel)) = &sources.channel {
             return Ok(Arc::clone(channel));
         }
-        let channel = Channel::new()?;
+        let channel = EventChannel::manual()?;
         sources.channel = Some((self.wait.watch(channel.fd())?, Arc::clone(&channel)));
         Ok(channel)
     }
 
-    pub fn subscribe(
-        self: &Arc<Self>,
-        id: &mut Id,
-        handler: Weak<dyn Handler>,
-    ) -> Result<Subscription> {
-        self.sources.lock().handlers.insert(id.token(), handler);
-        let subscription = Subscription { eq: Arc::clone(self), token: id.token() };
-        id.migrate(&self.channel()?)?;
-        Ok(subscription)
-    }
-
     /// Has reads of this EQ attend to a domain's asynchronous events.
-    pub fn follow(&self, monitor: &Arc<AsyncEvents>) -> Result<Watch> {
+    fn follow(&self, monitor: &Arc<AsyncEvents>) -> Result<Watch> {
         let watch = monitor.watch(&self.wait)?;
         let monitors = &mut self.sources.lock().monitors;
         monitors.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(monitor));
@@ -141,24 +111,13 @@ impl Eq {
         }
     }
 
-    /// Handles what rdma_cm has to say.
-    pub fn pump(&self) {
-        let _order = self.pump.lock();
-        let channel = self.sources.lock().channel.as_ref().map(|(_, channel)| Arc::clone(channel));
-        while let Some(event) = channel.as_ref().and_then(Channel::next) {
-            let handler = self.sources.lock().handlers.get(&event.token).and_then(Weak::upgrade);
-            if let Some(handler) = handler {
-                handler.on_cm_event(event);
-            }
-        }
-    }
-
     /// Looks for events if none is waiting. `read_monitor` says how hard.
     fn refill(&self, read_monitor: fn(&AsyncEvents)) {
         if !self.events.lock().is_empty() {
             return;
         }
-        self.pump();
+        let channel = self.sources.lock().channel.as_ref().map(|(_, channel)| Arc::clone(channel));
+        channel.inspect(|channel| channel.dispatch());
         let monitor = |index| self.sources.lock().monitors.get(index).map(Weak::upgrade);
         (0..).map_while(monitor).flatten().for_each(|monitor| read_monitor(&monitor));
     }

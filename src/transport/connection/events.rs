@@ -1,39 +1,74 @@
-//! What befalls a link, fed to the state machine, and the actions that come of it.
+//! What befalls a connection, fed to the state machine, and the actions that come of it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{ENDED, Inner, Link, OPEN};
+use super::{Connection, ENDED, Inner, OPEN};
 use crate::base::error::{Error, Result};
 use crate::base::log::log;
 use crate::device::events::QpWatcher;
 use crate::ffi::sys;
 use crate::ffi::verbs::async_event::AsyncEvent;
 use crate::ffi::verbs::cm;
-use crate::object::eq::Handler;
-use crate::object::eq::event::{Body, Cause, Failure};
 use crate::proto::connection::{Action, Input, State};
 use crate::proto::private_data;
+use crate::transport::channel::Handler;
+use crate::transport::sink::{ConnectionData, Failure, Report, connection_data};
 
-impl Link {
-    /// Runs the state machine. `failure` is what to report if the input leads to an error entry.
-    pub(super) fn feed(&self, inner: &mut Inner, input: Input, mut failure: Failure) {
-        let mut next = Some(input);
-        while let Some(input) = next.take() {
-            let actions;
-            (inner.state, actions) = inner.state.step(input);
-            for &action in actions {
-                match self.perform(inner, action, &mut failure) {
-                    Ok(()) if action == Action::Establish => next = Some(Input::Established),
-                    Ok(()) => {}
-                    Err(error) => (next, failure) = (Some(Input::Failed), Failure::system(error)),
-                }
+/// Runs the state machine until it rests. `failure` is what to report if the input leads to an
+/// error; an action that fails is the next input, and the error to report.
+fn run(
+    mut state: State,
+    input: Input,
+    mut failure: Failure,
+    mut perform: impl FnMut(Action, &Failure) -> Result<()>,
+) -> State {
+    let mut next = Some(input);
+    while let Some(input) = next.take() {
+        let actions;
+        (state, actions) = state.step(input);
+        for &action in actions {
+            match perform(action, &failure) {
+                Ok(()) if action == Action::Establish => next = Some(Input::Established),
+                Ok(()) => {}
+                Err(error) => (next, failure) = (Some(Input::Failed), Failure::system(error)),
             }
         }
     }
+    state
+}
 
-    fn perform(&self, inner: &mut Inner, action: Action, failure: &mut Failure) -> Result<()> {
-        let body = match action {
+/// What an rdma_cm event means to the state machine, if anything.
+fn interpret(kind: u32, status: i32, data: &ConnectionData) -> Option<(Input, Failure)> {
+    let failure = Failure::of_status(status);
+    let input = match kind {
+        sys::RDMA_CM_EVENT_ADDR_RESOLVED => Input::AddressResolved,
+        sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Input::RouteResolved,
+        sys::RDMA_CM_EVENT_CONNECT_RESPONSE => Input::Response,
+        sys::RDMA_CM_EVENT_ESTABLISHED => Input::Established,
+        sys::RDMA_CM_EVENT_DISCONNECTED => Input::Disconnected,
+        sys::RDMA_CM_EVENT_REJECTED => {
+            let failure = Failure { error: Error::CONNREFUSED, data: data.clone(), ..failure };
+            return Some((Input::Failed, failure));
+        }
+        sys::RDMA_CM_EVENT_ADDR_ERROR
+        | sys::RDMA_CM_EVENT_ROUTE_ERROR
+        | sys::RDMA_CM_EVENT_CONNECT_ERROR
+        | sys::RDMA_CM_EVENT_UNREACHABLE => Input::Failed,
+        _ => return None,
+    };
+    Some((input, failure))
+}
+
+impl Connection {
+    pub(super) fn feed(&self, inner: &mut Inner, input: Input, failure: Failure) {
+        inner.state = run(inner.state, input, failure, |action, failure| {
+            self.perform(inner, action, failure)
+        });
+    }
+
+    fn perform(&self, inner: &mut Inner, action: Action, failure: &Failure) -> Result<()> {
+        let report = match action {
             Action::ResolveRoute => return inner.resolve_route(),
             Action::SendRequest => return inner.send_request(),
             Action::Establish => return inner.ready_qp().and_then(|()| inner.id()?.establish()),
@@ -44,61 +79,44 @@ impl Link {
             }
             Action::ReportConnected => {
                 self.phase.store(OPEN, Ordering::Release);
-                let data = inner.opening.take().unwrap_or_default().data;
-                Body::Connection { kind: sys::FI_CONNECTED, data }
+                Report::Connected(inner.handshake.take().map(|done| done.data).unwrap_or_default())
             }
-            Action::ReportShutdown => Body::Connection { kind: sys::FI_SHUTDOWN, data: Vec::new() },
+            Action::ReportShutdown => Report::Shutdown,
             Action::ReportError => {
                 log!(FI_LOG_WARN, FI_LOG_EP_CTRL, "endpoint failed: {}", failure.cause.explain());
-                Body::Error(Failure { data: std::mem::take(&mut failure.data), ..*failure })
+                Report::Failed(failure.clone())
             }
         };
-        // A datagram endpoint need not have an EQ.
-        inner.eq().ok().inspect(|eq| eq.post(self.fid(), body));
+        // A datagram endpoint need not have a sink.
+        if let Some(sink) = inner.sink() {
+            sink.report(self.context(), report);
+        }
         Ok(())
     }
 }
 
-impl Handler for Link {
+impl Handler for Connection {
     fn on_cm_event(&self, event: cm::Event) {
         let mut guard = self.inner.lock();
         let Some(inner) = guard.as_mut() else { return };
-        let data = private_data::unframe(&event.private_data).to_vec();
-        let cause = Cause::of_status(event.status);
-        let error = if event.status < 0 { Error::new(event.status) } else { Error::CONNABORTED };
-        let mut failure = Failure::new(error, cause);
-        let input = match event.kind {
-            sys::RDMA_CM_EVENT_ADDR_RESOLVED => Input::AddressResolved,
-            sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Input::RouteResolved,
-            // iWARP has no response step: the peer's data comes with the last event.
-            kind @ (sys::RDMA_CM_EVENT_CONNECT_RESPONSE | sys::RDMA_CM_EVENT_ESTABLISHED) => {
-                if let (State::Connecting, Some(opening)) = (inner.state, &mut inner.opening) {
-                    opening.data = data;
-                }
-                let last = kind == sys::RDMA_CM_EVENT_ESTABLISHED;
-                if last { Input::Established } else { Input::Response }
-            }
-            sys::RDMA_CM_EVENT_DISCONNECTED => Input::Disconnected,
-            sys::RDMA_CM_EVENT_REJECTED => {
-                failure = Failure { error: Error::CONNREFUSED, cause, data };
-                Input::Failed
-            }
-            sys::RDMA_CM_EVENT_ADDR_ERROR
-            | sys::RDMA_CM_EVENT_ROUTE_ERROR
-            | sys::RDMA_CM_EVENT_CONNECT_ERROR
-            | sys::RDMA_CM_EVENT_UNREACHABLE => Input::Failed,
-            sys::RDMA_CM_EVENT_DEVICE_REMOVAL => {
-                let monitor = Arc::clone(&inner.domain.monitor);
-                drop(guard);
-                return monitor.fail();
-            }
-            _ => return,
-        };
+        if event.kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL {
+            let device = Arc::clone(&inner.device);
+            drop(guard);
+            return device.fail();
+        }
+        let data = connection_data(private_data::unframe(&event.private_data));
+        let Some((input, failure)) = interpret(event.kind, event.status, &data) else { return };
+        // iWARP has no response step: the peer's data comes with the last event.
+        if let (State::Connecting, Input::Response | Input::Established, Some(handshake)) =
+            (inner.state, input, &mut inner.handshake)
+        {
+            handshake.data = data;
+        }
         self.feed(inner, input, failure);
     }
 }
 
-impl QpWatcher for Link {
+impl QpWatcher for Connection {
     fn on_async_event(&self, event: AsyncEvent) {
         match event {
             AsyncEvent::Fatal => self.input(Input::Failed, Failure::system(Error::NODEV)),
@@ -109,6 +127,76 @@ impl QpWatcher for Link {
                 }
                 self.fail();
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::ffi::sys::{
+        RDMA_CM_EVENT_ADDR_RESOLVED as ADDRESS, RDMA_CM_EVENT_CONNECT_RESPONSE as RESPONSE,
+        RDMA_CM_EVENT_ROUTE_RESOLVED as ROUTE,
+    };
+    use crate::proto::connection::Action::*;
+
+    /// Dials, and gives the reports that come of `events` if the step `broken` fails.
+    fn dial(events: &[(u32, i32)], broken: Option<Action>) -> Vec<(Action, Failure)> {
+        let (mut state, mut reports) = (State::ResolvingAddress, Vec::new());
+        let data = connection_data(b"why");
+        for (input, failure) in events.iter().filter_map(|e| interpret(e.0, e.1, &data)) {
+            state = run(state, input, failure, |action, failure| {
+                if matches!(action, ReportConnected | ReportShutdown | ReportError) {
+                    reports.push((action, failure.clone()));
+                }
+                if Some(action) == broken { Err(Error::NOMEM) } else { Ok(()) }
+            });
+        }
+        reports
+    }
+
+    #[test]
+    fn a_step_that_fails_is_reported_once_with_its_own_error() {
+        for step in [ResolveRoute, SendRequest, Establish] {
+            let reports = dial(&[(ADDRESS, 0), (ROUTE, 0), (RESPONSE, 0)], Some(step));
+            assert_eq!(reports, [(ReportError, Failure::system(Error::NOMEM))], "{step:?}");
+        }
+    }
+
+    #[test]
+    fn a_rejection_keeps_its_reason_and_its_data() {
+        let reports = dial(&[(ADDRESS, 0), (ROUTE, 0), (sys::RDMA_CM_EVENT_REJECTED, 28)], None);
+        let [(ReportError, Failure { error, cause, data })] = &reports[..] else { panic!() };
+        assert_eq!((*error, cause.0, &data[..]), (Error::CONNREFUSED, -28, &b"why"[..]));
+    }
+
+    #[test]
+    fn a_time_out_has_the_kernels_code() {
+        for kind in [sys::RDMA_CM_EVENT_ADDR_ERROR, sys::RDMA_CM_EVENT_UNREACHABLE] {
+            let reports = dial(&[(kind, -libc::ETIMEDOUT)], None);
+            assert_eq!(reports, [(ReportError, Failure::system(Error::TIMEDOUT))]);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_attempt_has_one_outcome_whatever_else_arrives(
+            noise in vec((0..20_u32, -200..200, 0..4_usize), 0..6),
+            broken in select(&[None, Some(ResolveRoute), Some(SendRequest), Some(Establish)][..]),
+        ) {
+            let mut events = vec![(ADDRESS, 0), (ROUTE, 0), (RESPONSE, 0)];
+            noise.iter().for_each(|&(kind, status, at)| events.insert(at, (kind, status)));
+            let reports: Vec<_> = dial(&events, broken).into_iter().map(|report| report.0).collect();
+            prop_assert!(
+                matches!(reports[..], [ReportError] | [ReportConnected] | [ReportConnected, ReportShutdown]),
+                "{reports:?}"
+            );
         }
     }
 }

@@ -1,7 +1,8 @@
-//! A link: an endpoint's QP and connection, as the EQ, the device and the data path share them.
+//! A connection: an endpoint's QP and rdma_cm identifier, as its owner, its event channel, the
+//! device and the data path share them. A datagram endpoint has one too, with only the QP.
 //!
-//! It carries out what [`crate::proto::connection`] decides. The data path reads one atomic word of it, and
-//! takes its lock only after a failure.
+//! It carries out what [`crate::proto::connection`] decides, and never sleeps. The data path reads
+//! one atomic word of it, and takes its lock only after a failure.
 
 mod events;
 mod steps;
@@ -11,35 +12,29 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
+use super::channel::{self, EventChannel, Handler, Subscription};
+use super::listener::{ConnectionRequest, Listener};
+use super::sink::{ConnectionData, Failure, Sink, connection_data};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
-use crate::device::events::QpWatcher;
-use crate::ffi::os::wait::Watch;
+use crate::device::events::{AsyncEvents, QpWatcher};
 use crate::ffi::sys;
 use crate::ffi::verbs::cm::Id;
 use crate::ffi::verbs::qp::Qp;
-use crate::object::av;
-use crate::object::av::index::Key;
-use crate::object::domain::Domain;
-use crate::object::eq::event::Failure;
-use crate::object::eq::{Eq, Handler, Subscription};
 use crate::proto::addr::SockAddr;
 use crate::proto::connection::{Input, State};
 use crate::proto::private_data;
-use crate::transport::socket;
 
 const UNCONNECTED: u8 = 0;
 const OPEN: u8 = 1;
 const ENDED: u8 = 2;
 
-pub struct Link {
+pub struct Connection {
     phase: AtomicU8,
-    /// The address of the endpoint's handle.
-    fid: AtomicUsize,
+    context: AtomicUsize,
     last_wqe_reached: AtomicBool,
-    /// The peer, as an AV knows it. Set before any data can arrive.
-    pub peer_key: OnceLock<Key>,
-    /// `None` once the endpoint has closed.
+    peer: OnceLock<SockAddr>,
+    /// `None` once it has closed.
     inner: Mutex<Option<Inner>>,
 }
 
@@ -47,59 +42,60 @@ struct Inner {
     state: State,
     attached: Option<Attached>,
     id: Option<Id>,
-    peer: Option<SockAddr>,
     /// `None` once the connection is up.
-    opening: Option<Box<Opening>>,
-    domain: Arc<Domain>,
+    handshake: Option<Box<Handshake>>,
+    device: Arc<AsyncEvents>,
 }
 
 /// What only setting a connection up needs.
 #[derive(Default)]
 pub struct Opening {
-    /// The address to bind to, if the identifier is made later.
-    pub source: Option<SockAddr>,
-    /// Where `fi_connect` goes if it is given no address.
+    /// Addresses of the device, the preferred one first. It binds to the first of the peer's family.
+    pub sources: Vec<SockAddr>,
+    /// Where to connect if no address is given.
     pub destination: Option<SockAddr>,
     pub type_of_service: Option<u8>,
-    /// Connection data on its way: ours until the request is sent, then the peer's.
-    pub data: Vec<u8>,
 }
 
-/// What `fi_enable` adds.
+struct Handshake {
+    opening: Opening,
+    /// Ours until the request is sent, then the peer's.
+    data: ConnectionData,
+}
+
 struct Attached {
     qp: Arc<Qp>,
     shared_receive: bool,
     subscription: Option<Subscription>,
-    _device_events: Option<Watch>,
-    eq: Option<Arc<Eq>>,
+    sink: Option<Arc<dyn Sink>>,
 }
 
-impl Link {
-    pub fn new(domain: &Arc<Domain>, opening: Opening) -> Arc<Self> {
+impl Connection {
+    pub fn new(device: &Arc<AsyncEvents>, opening: Opening) -> Arc<Self> {
         let inner = Inner {
             state: State::Idle,
             attached: None,
             id: None,
-            peer: None,
-            opening: Some(Box::new(opening)),
-            domain: Arc::clone(domain),
+            handshake: Some(Box::new(Handshake { opening, data: ConnectionData::new() })),
+            device: Arc::clone(device),
         };
         Arc::new(Self {
             phase: AtomicU8::new(UNCONNECTED),
-            fid: AtomicUsize::new(0),
+            context: AtomicUsize::new(0),
             last_wqe_reached: AtomicBool::new(false),
-            peer_key: OnceLock::new(),
+            peer: OnceLock::new(),
             inner: Mutex::new(Some(inner)),
         })
     }
 
-    pub fn set_fid(&self, fid: usize) {
-        self.fid.store(fid, Ordering::Release);
+    /// Sets the owner's name for it, which comes with each report.
+    pub fn set_context(&self, context: usize) {
+        self.context.store(context, Ordering::Release);
     }
 
     #[inline(always)]
-    pub fn fid(&self) -> usize {
-        self.fid.load(Ordering::Acquire)
+    pub fn context(&self) -> usize {
+        self.context.load(Ordering::Acquire)
     }
 
     /// Whether sends are accepted.
@@ -118,84 +114,75 @@ impl Link {
         self.last_wqe_reached.load(Ordering::Acquire)
     }
 
+    /// It is known before any data can arrive.
+    pub fn peer(&self) -> Option<&SockAddr> {
+        self.peer.get()
+    }
+
     fn with<T>(&self, call: impl FnOnce(&mut Inner) -> Result<T>) -> Result<T> {
         call(self.inner.lock().as_mut().ok_or(Error::OPBADSTATE)?)
     }
 
-    /// Takes over the identifier of a connection request, or of a passive endpoint.
-    pub fn adopt(&self, id: Id, requester: Option<SockAddr>) {
+    /// Takes over a request, to accept it later.
+    pub fn adopt(&self, request: ConnectionRequest) {
         if let Some(inner) = self.inner.lock().as_mut() {
-            inner.id = Some(id);
-            if let Some(peer) = requester {
-                inner.state = State::Requested;
-                self.set_peer(inner, peer);
-            }
+            (inner.id, inner.state) = (Some(request.id), State::Requested);
+            self.peer.get_or_init(|| request.peer);
         }
     }
 
-    fn set_peer(&self, inner: &mut Inner, peer: SockAddr) {
-        inner.peer = Some(peer);
-        self.peer_key.get_or_init(|| av::peer_key(&peer));
+    /// Takes over the address of a listener that is not listening.
+    pub fn take_address(&self, listener: &Listener) -> Result<()> {
+        let id = listener.surrender()?;
+        self.with(|inner| Ok(drop(inner.id.replace(id))))
     }
 
-    /// Gives the link its QP. A datagram QP needs no connection, and is `open` at once.
+    /// Gives the connection its QP. A datagram QP needs no handshake, and is `open` at once.
     pub fn attach(
         self: &Arc<Self>,
         qp: &Arc<Qp>,
-        eq: Option<Arc<Eq>>,
+        sink: Option<Arc<dyn Sink>>,
         shared_receive: bool,
         open: bool,
     ) -> Result<()> {
         self.with(|inner| {
-            let monitor = &inner.domain.monitor;
-            let _device_events = eq.as_ref().map(|eq| eq.follow(monitor)).transpose()?;
-            monitor.add_qp(qp.number(), Arc::downgrade(self) as Weak<dyn QpWatcher>);
+            inner.device.add_qp(qp.number(), Arc::downgrade(self) as Weak<dyn QpWatcher>);
             let qp = Arc::clone(qp);
-            inner.attached =
-                Some(Attached { qp, shared_receive, subscription: None, _device_events, eq });
+            inner.attached = Some(Attached { qp, shared_receive, subscription: None, sink });
             self.phase.store(if open { OPEN } else { UNCONNECTED }, Ordering::Release);
             Ok(())
         })
     }
 
-    /// `fi_setname`.
     pub fn bind(&self, address: SockAddr) -> Result<()> {
         self.with(|inner| {
             inner.require_state(State::Idle, "take a new address")?;
-            let eq = inner.eq().ok().cloned();
-            socket::rebind(&mut inner.id, eq.as_ref(), &address)?;
-            inner.opening()?.source = Some(address);
+            let channel = inner.channel()?;
+            channel::rebind(&mut inner.id, channel.as_deref(), address)?;
+            inner.handshake()?.opening.sources = vec![address];
             Ok(())
         })
     }
 
-    /// `fi_getname`. Asking is what binds an endpoint that has not connected yet.
+    /// Asking is what binds a connection that has not started.
     pub fn local_address(&self) -> Result<SockAddr> {
-        self.with(|inner| {
-            let format =
-                inner.source().map_or(inner.domain.info.addr_format, |source| source.format());
-            inner.bound_id(format)?.local_address()
-        })
+        self.with(|inner| inner.bound_id(None)?.local_address())
     }
 
-    pub fn peer_address(&self) -> Result<SockAddr> {
-        self.with(|inner| inner.peer.ok_or(Error::NOTCONN))
-    }
-
-    /// Starts to connect, by default to the destination in the endpoint's `fi_info`. From here on, a failure is an EQ error.
+    /// Starts to connect. Once this has succeeded, the sink gets the outcome.
     pub fn connect(self: &Arc<Self>, peer: Option<SockAddr>, data: &[u8]) -> Result<()> {
         self.with(|inner| {
             inner.require_state(State::Idle, "connect")?;
-            let Opening { destination, type_of_service: tos, .. } = *inner.opening()?;
+            let Opening { destination, type_of_service: tos, .. } = inner.handshake()?.opening;
             let refusal =
                 || refuse!(FI_LOG_EP_CTRL, Error::INVAL, "there is no address to connect to");
             let peer = peer.or(destination).ok_or_else(refusal)?;
-            let id = inner.bound_id(peer.format())?;
+            let id = inner.bound_id(Some(peer.format()))?;
             tos.map_or(Ok(()), |tos| id.set_type_of_service(tos))?;
             self.subscribe(inner)?;
-            inner.opening()?.data = private_data::frame(data);
+            inner.handshake()?.data = connection_data(data);
             inner.state = State::ResolvingAddress;
-            self.set_peer(inner, peer);
+            self.peer.get_or_init(|| peer);
             if let Err(error) = inner.id()?.resolve_address(peer) {
                 self.feed(inner, Input::Failed, Failure::system(error));
             }
@@ -203,6 +190,7 @@ impl Link {
         })
     }
 
+    /// Sends may follow at once. After a failure, nothing is reported.
     pub fn accept(self: &Arc<Self>, data: &[u8]) -> Result<()> {
         self.with(|inner| {
             inner.require_state(State::Requested, "accept")?;
@@ -223,12 +211,21 @@ impl Link {
     }
 
     fn subscribe(self: &Arc<Self>, inner: &mut Inner) -> Result<()> {
-        let eq = Arc::clone(inner.eq()?);
+        let channel = inner.channel()?.ok_or(Error::NOEQ)?;
         let (Some(id), Some(attached)) = (&mut inner.id, &mut inner.attached) else {
             return Err(Error::OPBADSTATE);
         };
-        attached.subscription = Some(eq.subscribe(id, Arc::downgrade(self) as Weak<dyn Handler>)?);
+        let handler = Arc::downgrade(self) as Weak<dyn Handler>;
+        attached.subscription = Some(channel.subscribe(id, handler)?);
         Ok(())
+    }
+
+    /// Handles what is waiting on its event channel, such as the news that the peer has gone.
+    pub fn dispatch(&self) {
+        let channel = self.with(|inner| {
+            Ok(inner.attached()?.subscription.as_ref().map(|own| Arc::clone(&own.channel)))
+        });
+        channel.iter().flatten().for_each(|channel| channel.dispatch());
     }
 
     /// Refuses `fi_shutdown` where there is nothing to shut down.
@@ -247,12 +244,12 @@ impl Link {
         }
     }
 
-    /// Ends the link at the program's wish.
+    /// Starts to end it, at the owner's wish: the QP flushes, and the peer is told.
     pub fn shut_down(&self) {
         self.input(Input::Shutdown, Failure::system(Error::CANCELED));
     }
 
-    /// Ends the link because its QP has failed.
+    /// Ends it because its QP has failed.
     pub fn fail(&self) {
         if !self.has_ended() {
             self.input(Input::TransferFailed, Failure::system(Error::IO));
@@ -266,17 +263,17 @@ impl Link {
         }
     }
 
-    /// Flushes receives that were posted after the link ended. Soft-RoCE does not by itself.
+    /// Flushes receives that were posted after the end. Soft-RoCE does not by itself.
     pub fn flush_again(&self) -> Result<()> {
         self.with(|inner| inner.attached()?.qp.set_state(sys::IBV_QPS_ERR))
     }
 
-    /// Lets go of the QP, the identifier and the EQ, and drops the endpoint's unread events.
+    /// Lets go of the QP, the identifier and the sink. Nothing is reported after it returns.
     pub fn close(&self) {
         let Some(inner) = self.inner.lock().take() else { return };
-        if let Some(attached) = &inner.attached {
-            inner.domain.monitor.remove_qp(attached.qp.number());
-            attached.eq.as_ref().inspect(|eq| eq.purge(self.fid()));
+        if let Some(Attached { qp, sink, .. }) = &inner.attached {
+            inner.device.remove_qp(qp.number());
+            sink.iter().for_each(|sink| sink.forget(self.context()));
         }
     }
 }
@@ -286,28 +283,29 @@ impl Inner {
         self.id.as_ref().ok_or(Error::OPBADSTATE)
     }
 
-    fn opening(&mut self) -> Result<&mut Opening> {
-        self.opening.as_deref_mut().ok_or(Error::OPBADSTATE)
-    }
-
-    fn source(&self) -> Option<SockAddr> {
-        self.opening.as_ref()?.source
+    fn handshake(&mut self) -> Result<&mut Handshake> {
+        self.handshake.as_deref_mut().ok_or(Error::OPBADSTATE)
     }
 
     fn attached(&self) -> Result<&Attached> {
         self.attached.as_ref().ok_or(Error::OPBADSTATE)
     }
 
-    fn eq(&self) -> Result<&Arc<Eq>> {
-        self.attached()?.eq.as_ref().ok_or(Error::NOEQ)
+    fn sink(&self) -> Option<&dyn Sink> {
+        self.attached.as_ref()?.sink.as_deref()
+    }
+
+    fn channel(&self) -> Result<Option<Arc<EventChannel>>> {
+        self.sink().map(Sink::channel).transpose()
     }
 
     fn require_state(&self, state: State, verb: &str) -> Result<()> {
         let now = self.state;
         if now != state {
+            let error = Error::OPBADSTATE;
             return Err(refuse!(
                 FI_LOG_EP_CTRL,
-                Error::OPBADSTATE,
+                error,
                 "an endpoint cannot {verb} in state {now:?}"
             ));
         }

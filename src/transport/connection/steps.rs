@@ -1,4 +1,4 @@
-//! The calls into rdma_cm and verbs that take a link through its handshake, and end it.
+//! The calls into rdma_cm and verbs that take a connection through its handshake, and end it.
 
 use super::{Attached, Inner};
 use crate::base::error::{Error, Result};
@@ -8,25 +8,24 @@ use crate::ffi::sys;
 use crate::ffi::verbs::cm::{Id, Offer};
 use crate::proto::addr::SockAddr;
 use crate::proto::private_data;
-use crate::transport::socket;
+use crate::transport::channel;
 
 impl Inner {
-    /// The identifier; if there is none yet, a new one bound to an address of `format`. Without a
-    /// source of that format, one of the port's own keeps the route on this domain's device.
-    pub(super) fn bound_id(&mut self, format: u32) -> Result<&Id> {
+    /// The identifier; if there is none yet, a new one bound to a source of `format`. That keeps
+    /// the route on this connection's device.
+    pub(super) fn bound_id(&mut self, format: Option<u32>) -> Result<&Id> {
         if self.id.is_none() {
-            let given = self.source().filter(|source| source.format() == format);
-            let of_port =
-                self.domain.port.connection_addresses().find(|address| address.format() == format);
-            let source = given.or(of_port).unwrap_or_else(|| SockAddr::wildcard(format));
-            self.id = Some(socket::bound(self.eq().ok(), &source)?);
+            let mut sources = self.handshake()?.opening.sources.iter().copied();
+            let source = sources.find(|source| format.is_none_or(|ours| ours == source.format()));
+            let source = source.unwrap_or(SockAddr::wildcard(format.unwrap_or_default()));
+            self.id = Some(channel::bound(self.channel()?.as_deref(), source)?);
         }
         self.id()
     }
 
     pub(super) fn resolve_route(&self) -> Result<()> {
-        let (device, ours) = (self.id()?.device()?, &self.domain.port.device);
-        if device != *ours {
+        let (device, ours) = (self.id()?.device()?, self.device.context().name());
+        if device != ours {
             return Err(refuse!(
                 FI_LOG_EP_CTRL,
                 Error::NODEV,
@@ -42,9 +41,9 @@ impl Inner {
     }
 
     pub(super) fn send_request(&mut self) -> Result<()> {
-        let mut data = std::mem::take(&mut self.opening()?.data);
-        let local = self.id()?.local_address()?;
-        if let (SockAddr::Ib(_), Some(peer)) = (local, self.peer) {
+        let mut data = private_data::frame(&self.handshake()?.data.take());
+        if let local @ SockAddr::Ib(_) = self.id()?.local_address()? {
+            let peer = self.id()?.peer_address()?;
             data = private_data::ib_request(local.port(), local.host().0, peer.host().0, &data);
         }
         self.id()?.connect(&self.offer(&data)?)
@@ -52,7 +51,7 @@ impl Inner {
 
     /// Takes the QP to RTS, on the path and with the peer that rdma_cm has settled.
     pub(super) fn ready_qp(&self) -> Result<()> {
-        let device = self.domain.device();
+        let device = self.device.context().attr();
         let most = |limit: i32| limit.clamp(0, u8::MAX.into()) as u8;
         for state in [sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS] {
             let (mut attr, mask) = self.id()?.qp_attr(state)?;
@@ -67,7 +66,7 @@ impl Inner {
     /// Flushes the QP and tells the peer. Nothing more can be done about a call that fails here.
     pub(super) fn hang_up(&self) {
         // An iWARP send completes once TCP has taken it, and the error state would reset the stream.
-        if self.domain.pd.context().is_iwarp() && self.id().and_then(Id::disconnect).is_ok() {
+        if self.device.context().is_iwarp() && self.id().and_then(Id::disconnect).is_ok() {
             return;
         }
         let _ = self.attached().and_then(|attached| attached.qp.set_state(sys::IBV_QPS_ERR));

@@ -1,0 +1,146 @@
+//! An rdma_cm event channel, which takes each event to the owner of its identifier.
+//!
+//! An EQ has a channel of its own, which its reads dispatch. Those who need connections to advance
+//! by themselves share one that a thread dispatches, for as long as any of them holds it.
+
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::os::fork::PerProcess;
+use crate::ffi::os::poll::{poll, readable};
+use crate::ffi::os::worker::Worker;
+use crate::ffi::sys;
+use crate::ffi::verbs::cm::{self, Channel, Id};
+use crate::proto::addr::SockAddr;
+
+/// The owner of an rdma_cm identifier.
+pub trait Handler: Send + Sync {
+    fn on_cm_event(&self, event: cm::Event);
+}
+
+pub struct EventChannel {
+    routes: Arc<Routes>,
+    _thread: Option<Worker>,
+}
+
+struct Routes {
+    channel: Arc<Channel>,
+    /// Held while events are taken from the kernel and handled, to keep their order.
+    order: Mutex<()>,
+    handlers: Mutex<FxHashMap<usize, Weak<dyn Handler>>>,
+}
+
+/// Routes one identifier's events to its handler, until dropped.
+pub struct Subscription {
+    pub channel: Arc<EventChannel>,
+    token: usize,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.channel.routes.handlers.lock().remove(&self.token);
+    }
+}
+
+impl EventChannel {
+    pub fn manual() -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { routes: Routes::new()?, _thread: None }))
+    }
+
+    /// The channel that the thread serves. A forked child gets a channel and a thread of its own.
+    pub fn automatic() -> Result<Arc<Self>> {
+        static SHARED: PerProcess<Mutex<Weak<EventChannel>>> = PerProcess::new();
+        let mut shared = SHARED.get().lock();
+        if let Some(channel) = shared.upgrade() {
+            return Ok(channel);
+        }
+        let routes = Routes::new()?;
+        let theirs = Arc::clone(&routes);
+        let thread = Worker::start("rustverbs-cm", move |owner| theirs.serve(&owner));
+        // Not the system's `EAGAIN`, which would promise that a retry helps.
+        let thread = thread.map_err(|error| {
+            refuse!(FI_LOG_EP_CTRL, Error::NOMEM, "cannot start the connection thread: {error}")
+        })?;
+        let channel = Arc::new(Self { routes, _thread: Some(thread) });
+        *shared = Arc::downgrade(&channel);
+        Ok(channel)
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.routes.channel.fd()
+    }
+
+    /// Handles every waiting event. It takes the handlers' locks, so hold none of those.
+    pub fn dispatch(&self) {
+        self.routes.dispatch();
+    }
+
+    pub fn subscribe(
+        self: Arc<Self>,
+        id: &mut Id,
+        handler: Weak<dyn Handler>,
+    ) -> Result<Subscription> {
+        self.routes.handlers.lock().insert(id.token(), handler);
+        let subscription = Subscription { channel: self, token: id.token() };
+        id.migrate(&subscription.channel.routes.channel)?;
+        Ok(subscription)
+    }
+}
+
+impl Routes {
+    fn new() -> Result<Arc<Self>> {
+        let channel = Channel::new()?;
+        Ok(Arc::new(Self { channel, order: Mutex::default(), handlers: Mutex::default() }))
+    }
+
+    fn dispatch(&self) {
+        let _order = self.order.lock();
+        while let Some(event) = self.channel.next() {
+            let handler = self.handlers.lock().get(&event.token).and_then(Weak::upgrade);
+            if let Some(handler) = handler {
+                handler.on_cm_event(event);
+            }
+        }
+    }
+
+    fn serve(&self, owner: &UnixStream) {
+        let mut inputs = [readable(owner.as_raw_fd()), readable(self.channel.fd())];
+        while poll(&mut inputs, None).is_err() || inputs[0].revents == 0 {
+            // A fault in one connection must not stop the rest.
+            let _ = catch_unwind(AssertUnwindSafe(|| self.dispatch()));
+        }
+    }
+}
+
+/// A new identifier for connections, bound to `address`.
+pub fn bound(channel: Option<&EventChannel>, address: SockAddr) -> Result<Id> {
+    let native = matches!(address, SockAddr::Ib(_));
+    bound_in(channel, address, if native { sys::RDMA_PS_IB } else { sys::RDMA_PS_TCP })
+}
+
+/// Without a channel, the identifier has one of its own until it is subscribed.
+pub fn bound_in(channel: Option<&EventChannel>, address: SockAddr, port_space: u32) -> Result<Id> {
+    let channel = channel.map_or_else(Channel::new, |own| Ok(Arc::clone(&own.routes.channel)))?;
+    let id = Id::new(&channel, port_space)?;
+    id.bind(address)
+        .map_err(|error| refuse!(FI_LOG_EP_CTRL, error, "cannot bind to {address}: {error}"))?;
+    Ok(id)
+}
+
+/// Replaces `id` with one that is bound to `address`. After a failure it stays, if it can.
+pub fn rebind(
+    id: &mut Option<Id>,
+    channel: Option<&EventChannel>,
+    address: SockAddr,
+) -> Result<()> {
+    id.take_if(|old| old.local_address().is_ok_and(|old| old.port() == address.port()));
+    *id = Some(bound(channel, address)?);
+    Ok(())
+}
