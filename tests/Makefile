@@ -6,8 +6,9 @@ FLAGS := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -MMD -MP -Iapi -I../incl
 
 SOURCES := $(sort $(shell find api -name '*.c'))
 OBJECTS := $(SOURCES:api/%.c=$(OUT)/obj/%.o)
+PROGRAMS := $(patsubst $(OUT)/lib%,$(OUT)/lib%.so,$(patsubst programs/%.c,$(OUT)/%,$(wildcard programs/*.c)))
 
-all: $(OUT)/api $(patsubst programs/%.c,$(OUT)/%,$(wildcard programs/*.c))
+all: $(OUT)/api $(PROGRAMS)
 .PHONY: all
 
 # The directories are prerequisites so that removing a file relinks; -rdynamic names
@@ -23,5 +24,9 @@ $(OUT)/obj/%.o: api/%.c Makefile
 $(OUT)/%: programs/%.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $< -ldl
+
+$(OUT)/lib%.so: programs/lib%.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -shared -fPIC -o $@ $<
 
 -include $(OBJECTS:.o=.d)

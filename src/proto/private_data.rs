@@ -33,6 +33,13 @@ pub fn unframe_ib_request(bytes: &[u8]) -> &[u8] {
     unframe(bytes.get(IB_HEADER..).unwrap_or_default())
 }
 
+/// The requester's port, which the kernel reports as 0 in a request that came over `AF_IB`.
+#[allow(dead_code)]
+pub fn ib_request_port(bytes: &[u8]) -> Option<u16> {
+    let header = bytes.first_chunk::<IB_HEADER>()?;
+    Some(u16::from_be_bytes([header[2], header[3]]))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;
@@ -46,6 +53,8 @@ mod tests {
         assert_eq!(frame(b""), [0]);
         let request = ib_request(0x1234, [1; 16], [2; 16], &frame(b"x"));
         assert_eq!(request[..5], [0, 0, 0x12, 0x34, 1]);
+        assert_eq!(ib_request_port(&request), Some(0x1234));
+        assert_eq!(ib_request_port(&request[..35]), None);
         assert_eq!(request[35..], [2, 1, b'x']);
     }
 

@@ -17,6 +17,11 @@ pub unsafe trait Object: Sized {
 
     /// Whether other objects depend on this one, so that closing it is `-FI_EBUSY`.
     fn in_use(&self) -> bool;
+
+    /// The part of closing that can fail. After an error the handle stays open.
+    fn release(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// What a `fid_*` pointer points at. libfabric and programs write to the C part.
@@ -66,13 +71,15 @@ pub unsafe fn downcast<'a, T: Object>(
 pub unsafe extern "C" fn close<T: Object>(fid: *mut sys::fid) -> c_int {
     status(|| {
         // SAFETY: the handle is open.
-        if unsafe { object::<T>(fid.cast()) }.in_use() {
+        let object = unsafe { object::<T>(fid.cast()) };
+        if object.in_use() {
             return Err(refuse!(
                 FI_LOG_CORE,
                 Error::BUSY,
                 "this object is still in use: close those opened on it or bound to it first"
             ));
         }
+        object.release()?;
         // SAFETY: `publish` made this box, and the caller gives the handle up.
         drop(unsafe { Box::from_raw(fid.cast::<Handle<T>>()) });
         Ok(())

@@ -9,22 +9,21 @@ use crate::abi::convert::unsupported::base_ops;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
-use crate::ffi::verbs::Region;
 use crate::info::version;
 use crate::object::domain::{Domain, DomainEq};
 use crate::object::eq::Eq;
 use crate::object::eq::event::Body;
-use crate::object::mr::MrAttr;
+use crate::object::mr::{MrAttr, Registration};
 
 /// A raw key is the rkey, least significant byte first.
 type RawKey = [u8; size_of::<u32>()];
 
 struct Mr {
-    region: Option<Arc<Region>>,
+    registration: Registration,
     addr: usize,
     /// The EQ that was told of this region, and the handle that its event names.
     reported: OnceLock<(Arc<Eq>, usize)>,
-    _domain: Arc<Domain>,
+    domain: Arc<Domain>,
 }
 
 impl Drop for Mr {
@@ -35,18 +34,16 @@ impl Drop for Mr {
     }
 }
 
-impl Mr {
-    fn keys(&self) -> (u32, u32) {
-        self.region.as_ref().map_or((0, 0), |region| (region.lkey(), region.rkey()))
-    }
-}
-
 // SAFETY: `fid_mr` starts with a `struct fid`.
 unsafe impl Object for Mr {
     type Fid = sys::fid_mr;
 
     fn in_use(&self) -> bool {
         false
+    }
+
+    fn release(&self) -> Result<()> {
+        self.domain.registry.deregister(&self.registration)
     }
 }
 
@@ -67,13 +64,13 @@ unsafe extern "C" fn reg(
     buf: *const c_void,
     len: usize,
     access: u64,
-    offset: u64,
+    _offset: u64,
     _requested_key: u64,
     flags: u64,
     mr: *mut *mut sys::fid_mr,
     context: *mut c_void,
 ) -> c_int {
-    let request = MrAttr { addr: buf as usize, len, access, offset, flags };
+    let request = MrAttr { addr: buf as usize, len, access, flags };
     // SAFETY: the caller's promise.
     status(|| unsafe { open(domain, &request, mr, context) })
 }
@@ -85,7 +82,7 @@ unsafe extern "C" fn regv(
     iov: *const libc::iovec,
     count: usize,
     access: u64,
-    offset: u64,
+    _offset: u64,
     _requested_key: u64,
     flags: u64,
     mr: *mut *mut sys::fid_mr,
@@ -94,7 +91,7 @@ unsafe extern "C" fn regv(
     // SAFETY: the caller's promise.
     status(|| unsafe {
         let (addr, len) = only_range(iov, count)?;
-        open(domain, &MrAttr { addr, len, access, offset, flags }, mr, context)
+        open(domain, &MrAttr { addr, len, access, flags }, mr, context)
     })
 }
 
@@ -121,7 +118,7 @@ unsafe extern "C" fn regattr(
             ));
         }
         let (addr, len) = only_range((*attr).mr_iov, (*attr).iov_count)?;
-        let request = MrAttr { addr, len, access: (*attr).access, offset: (*attr).offset, flags };
+        let request = MrAttr { addr, len, access: (*attr).access, flags };
         open(domain, &request, mr, (*attr).context)
     })
 }
@@ -152,15 +149,14 @@ unsafe fn open(
     // SAFETY: only our domains carry `OPS`, and `handle` is NULL or writable.
     let (domain, out) = unsafe { (object::<Arc<Domain>>(domain.cast()), Out::new(handle, "mr")?) };
     // SAFETY: the memory is the program's.
-    let region = unsafe { domain.registry.register(request) }?;
-    let mr = Mr { region, addr: request.addr, reported: OnceLock::new(), _domain: domain.clone() };
-    let (lkey, rkey) = mr.keys();
+    let registration = unsafe { domain.registry.register(request) }?;
     let fid = sys::fid_mr {
         fid: handle::fid(sys::FI_CLASS_MR, &FID_OPS, context),
-        // A post then needs no look-up, and a stale descriptor cannot be followed.
-        mem_desc: std::ptr::without_provenance_mut(lkey as usize),
-        key: rkey.into(),
+        mem_desc: std::ptr::without_provenance_mut(registration.descriptor().bits() as usize),
+        key: registration.key().into(),
     };
+    let mr =
+        Mr { registration, addr: request.addr, reported: OnceLock::new(), domain: domain.clone() };
     let fid = handle::publish(fid, mr);
     out.set(fid);
     if let Some(DomainEq { eq, reports_registrations: true }) = domain.eq() {
@@ -195,7 +191,8 @@ unsafe fn raw_attr(mr: &Mr, attr: *const sys::fi_mr_raw_attr) -> Result<()> {
         if room < size_of::<RawKey>() {
             return Err(Error::TOOSMALL);
         }
-        Out::new(attr.raw_key.cast::<RawKey>(), "raw_key")?.set(mr.keys().1.to_le_bytes());
+        Out::new(attr.raw_key.cast::<RawKey>(), "raw_key")?
+            .set(mr.registration.key().to_le_bytes());
         Out::new(attr.base_addr, "base_addr")?.set(mr.addr as u64);
     }
     Ok(())

@@ -26,14 +26,6 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Has `before` and `after` called in the parent around each `fork`. Both may use [`Private`].
-pub fn around_fork(before: extern "C" fn(), after: extern "C" fn()) {
-    // The handlers that were installed first run closest to the fork.
-    generation();
-    // SAFETY: the handlers are safe functions in a library that is never unloaded.
-    unsafe { libc::pthread_atfork(Some(before), Some(after), None) };
-}
-
 fn generation() -> usize {
     extern "C" fn prepare() {
         FORKING.set(Some(ManuallyDrop::new(lock(&PRIVATE))));
@@ -52,7 +44,7 @@ fn generation() -> usize {
     }
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        // SAFETY: as in `around_fork`; the child's handler neither allocates nor waits.
+        // SAFETY: the library is never unloaded, and the child's handler neither allocates nor waits.
         unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
     });
     GENERATION.load(Ordering::Relaxed)

@@ -4,6 +4,5 @@ pub mod fork;
 pub mod host;
 pub mod memory;
 pub mod poll;
-pub mod userfault;
 pub mod wait;
 pub mod worker;

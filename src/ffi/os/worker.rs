@@ -4,8 +4,6 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::{self, Builder, JoinHandle};
 
 use super::fork::Origin;
@@ -56,18 +54,4 @@ fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
         result
     }
-}
-
-/// How many threads the process has, if that can be told without a system call. glibc has
-/// exported its count, for debuggers, since 2.34.
-pub fn thread_count() -> Option<u32> {
-    static COUNT: LazyLock<Option<&AtomicU32>> = LazyLock::new(|| {
-        // SAFETY: where the symbol exists, it is an `unsigned int` that glibc changes atomically.
-        unsafe {
-            libc::dlsym(libc::RTLD_DEFAULT, c"__nptl_nthreads".as_ptr())
-                .cast::<AtomicU32>()
-                .as_ref()
-        }
-    });
-    COUNT.map(|count| count.load(Ordering::Acquire))
 }

@@ -1,10 +1,13 @@
 //! Protection domains and memory regions.
 
 use std::ffi::c_void;
-use std::ptr::NonNull;
+use std::ops::Range;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::{Context, created, destroy};
+use super::buffer::Buffer;
+use super::{Context, checked, created, destroy};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::os::memory::lock_limit;
@@ -15,10 +18,7 @@ pub struct Pd {
     context: Arc<Context>,
 }
 
-// SAFETY: libibverbs lets any thread use and free a protection domain.
-unsafe impl Send for Pd {}
-// SAFETY: as above.
-unsafe impl Sync for Pd {}
+thread_safe!(Pd);
 
 impl Pd {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
@@ -46,16 +46,57 @@ impl Drop for Pd {
     }
 }
 
-/// Pinned memory that the device can reach by its keys.
-pub struct Region {
-    raw: NonNull<sys::ibv_mr>,
-    _pd: Arc<Pd>,
+/// What `fi_mr_desc` gives: the local key and a few facts, and no pointer. A post then needs no
+/// look-up, and a stale descriptor cannot be followed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Descriptor(u64);
+
+#[allow(dead_code)]
+impl Descriptor {
+    /// The CPU may not touch the region.
+    pub const DEVICE_MEMORY: u64 = 1 << 32;
+    /// The region has `FI_REMOTE_READ`.
+    pub const READABLE_BY_PEERS: u64 = 1 << 33;
+
+    #[inline(always)]
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn lkey(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline(always)]
+    pub fn is_device_memory(self) -> bool {
+        self.0 & Self::DEVICE_MEMORY != 0
+    }
+
+    #[inline(always)]
+    pub fn is_readable_by_peers(self) -> bool {
+        self.0 & Self::READABLE_BY_PEERS != 0
+    }
 }
 
-// SAFETY: an `ibv_mr` never changes, and any thread may deregister it.
-unsafe impl Send for Region {}
-// SAFETY: as above.
-unsafe impl Sync for Region {}
+/// The addresses of a buffer.
+pub fn span(buffer: Buffer) -> Range<usize> {
+    let start = buffer.sge().addr as usize;
+    start..start.saturating_add(buffer.len())
+}
+
+/// Memory that the device can reach by its keys.
+pub struct Region {
+    /// NULL once it is deregistered.
+    raw: AtomicPtr<sys::ibv_mr>,
+    lkey: u32,
+    rkey: u32,
+    pd: Arc<Pd>,
+}
 
 impl Region {
     /// Registers `len` bytes with `IBV_ACCESS_*` rights, and explains a failure in the log.
@@ -94,23 +135,36 @@ impl Region {
     ) -> Result<Self> {
         // SAFETY: the kernel checks the range, and the caller answers for its use.
         let raw = unsafe { sys::ibv_reg_mr(pd.raw(), addr as *mut c_void, len, access as i32) };
-        Ok(Self { raw: created(raw)?, _pd: pd.clone() })
+        // SAFETY: what a registration returns is NULL or a new region.
+        let region = unsafe { created(raw)?.as_ref() };
+        Ok(Self { raw: raw.into(), lkey: region.lkey, rkey: region.rkey, pd: pd.clone() })
     }
 
     pub fn lkey(&self) -> u32 {
-        // SAFETY: the region is registered.
-        unsafe { self.raw.as_ref() }.lkey
+        self.lkey
     }
 
     pub fn rkey(&self) -> u32 {
-        // SAFETY: the region is registered.
-        unsafe { self.raw.as_ref() }.rkey
+        self.rkey
+    }
+
+    /// Ends the keys. After an error they still work, and the call may be repeated.
+    pub fn deregister(&self) -> Result<()> {
+        let raw = self.raw.swap(ptr::null_mut(), Relaxed);
+        if raw.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the swap made this the pointer's only holder.
+        match checked(unsafe { sys::ibv_dereg_mr(raw) }) {
+            // The kernel has destroyed every object of a device that was removed.
+            Err(Error::IO) if self.pd.context().port(1).is_err() => Ok(()),
+            result => result.inspect_err(|_| self.raw.store(raw, Relaxed)),
+        }
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: this is the region's only owner.
-        destroy("memory region", || unsafe { sys::ibv_dereg_mr(self.raw.as_ptr()) });
+        destroy("memory region", || self.deregister().map_or_else(Error::number, |()| 0));
     }
 }

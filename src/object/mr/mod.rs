@@ -1,41 +1,52 @@
-//! Memory registration: what a request may ask for, and which rights the device gets for it.
+//! Memory regions. `fi_mr_reg` registers and `fi_close` deregisters, so no key outlives its region.
+//!
+//! Closed registrations are not kept for reuse, since nothing tells a library of every change to
+//! the pages behind an address: the kernel reports neither `SHM_REMAP` nor `MADV_GUARD_INSTALL` to
+//! a userfaultfd, and hooks in libc miss direct system calls.
 
-mod cache;
-mod entries;
-mod monitor;
+mod rights;
+mod targets;
 
 use std::sync::Arc;
 
-use self::entries::Key;
+use parking_lot::Mutex;
+
+use self::rights::Rights;
+use self::targets::{Target, Targets};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
+use crate::device::abilities::Abilities;
 use crate::ffi::sys;
-use crate::ffi::verbs::{Pd, Region};
+use crate::ffi::verbs::buffer::Buffer;
+use crate::ffi::verbs::{Descriptor, Pd, Region, span};
 
 /// The flag with which rxm and rxd register their own buffer pools.
 const NO_CACHE: u64 = 1 << 60;
+/// These change nothing here. Any other flag may narrow what a key allows, as `FI_MR_SINGLE_USE`
+/// and `FI_AUTH_KEY` do, so to ignore it could give access away.
+const ADVISORY_FLAGS: u64 = (NO_CACHE | sys::FI_RMA_EVENT | sys::FI_RMA_PMEM)
+    | (sys::FI_HMEM_HOST_ALLOC | sys::FI_HMEM_DEVICE_ONLY)
+    | (sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE)
+    | (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE);
 
-/// The arguments of `fi_mr_reg` that matter here. Keys are the device's, never the caller's.
+/// The arguments of `fi_mr_reg` that matter here. Keys are the device's, never the caller's, and
+/// peers name bytes by their virtual address whatever the offset.
 pub struct MrAttr {
     pub addr: usize,
     pub len: usize,
     pub access: u64,
-    pub offset: u64,
     pub flags: u64,
 }
 
 impl MrAttr {
     fn check(&self) -> Result<()> {
-        let Self { addr, len, offset, flags, .. } = *self;
-        if flags & !(NO_CACHE | sys::FI_HMEM_HOST_ALLOC) != 0 {
+        let Self { addr, len, flags, .. } = *self;
+        if flags & !ADVISORY_FLAGS != 0 {
             return Err(refuse!(
                 FI_LOG_MR,
                 Error::BADFLAGS,
                 "registration flags {flags:#x} are not supported: pass 0"
             ));
-        }
-        if offset != 0 {
-            return Err(refuse!(FI_LOG_MR, Error::INVAL, "offset is {offset}, but must be 0"));
         }
         if addr.checked_add(len).is_none() {
             return Err(refuse!(
@@ -48,87 +59,146 @@ impl MrAttr {
     }
 }
 
-/// Registers memory for one domain.
+/// What stands behind a `fid_mr`. An empty range has no region, since most devices refuse one.
+#[derive(Default)]
+pub struct Registration {
+    /// Its remote rights are those that the program asked for.
+    public: Option<Region>,
+    /// Has the remote right that the buffer of an iWARP read needs. Only its local key is used.
+    private: Option<Region>,
+    descriptor: Descriptor,
+    /// Whether [`Targets`] lists it.
+    is_target: bool,
+}
+
+impl Registration {
+    pub fn descriptor(&self) -> Descriptor {
+        self.descriptor
+    }
+
+    pub fn key(&self) -> u32 {
+        self.public.as_ref().map_or(0, Region::rkey)
+    }
+}
+
+/// A registration of the provider's own, for one transfer. Dropping it ends its keys.
+#[allow(dead_code)]
+pub struct Temporary {
+    region: Region,
+    buffer: Buffer,
+}
+
+#[allow(dead_code)]
+impl Temporary {
+    /// The buffer, with this registration's local key.
+    pub fn buffer(&self) -> Buffer {
+        self.buffer
+    }
+
+    pub fn key(&self) -> u32 {
+        self.region.rkey()
+    }
+}
+
+/// Registers memory for one domain, and finds the regions that peers may use.
 pub struct Registry {
     pd: Arc<Pd>,
+    abilities: Abilities,
+    /// A leaf lock.
+    targets: Mutex<Targets>,
 }
 
 impl Registry {
     pub fn new(pd: &Arc<Pd>) -> Self {
-        Self { pd: pd.clone() }
+        Self { pd: pd.clone(), abilities: Abilities::of(pd.context()), targets: Mutex::default() }
     }
 
-    /// An empty range has no region, since most devices refuse one.
-    ///
     /// # Safety
-    /// The memory is the program's, which lends it to the device.
-    pub unsafe fn register(&self, request: &MrAttr) -> Result<Option<Arc<Region>>> {
-        request.check()?;
-        if request.len == 0 {
-            return Ok(None);
+    /// The memory is the program's, which lends it to the device and to [`Self::with_target`]
+    /// until [`Self::deregister`].
+    pub unsafe fn register(&self, attr: &MrAttr) -> Result<Registration> {
+        attr.check()?;
+        let MrAttr { addr, len, access, .. } = *attr;
+        if len == 0 {
+            return Ok(Registration::default());
         }
-        let context = self.pd.context();
-        let atomics = context.attr().atomic_cap != sys::IBV_ATOMIC_NONE;
-        let rights = rights(request.access, atomics, context.is_iwarp());
-        let MrAttr { addr, len, flags, .. } = *request;
-        // SAFETY: the caller's promise. The cache prolongs only rights that let no peer write.
-        let register = || unsafe {
-            Region::register_quietly(&self.pd, addr, len, rights)
-                .or_else(|error| {
-                    // What is cached counts against the memlock limit too.
-                    if error == Error::NOMEM && cache::release_all() {
-                        return Region::register_quietly(&self.pd, addr, len, rights);
-                    }
-                    Err(error)
-                })
-                .map_err(|error| Region::explain(error, addr, len))
-                .map(Arc::new)
-        };
-        if flags & NO_CACHE != 0 || rights & sys::IBV_ACCESS_REMOTE_WRITE != 0 {
-            cache::forget_unmapped();
-            return register().map(Some);
+        // SAFETY: the caller's promise.
+        let register = |rights| unsafe { Region::register_quietly(&self.pd, addr, len, rights) };
+        let (public, private) = Rights::new(access, &self.abilities)
+            .obtain(register)
+            .map_err(|error| Region::explain(error, addr, len))?;
+        let lkey = private.as_ref().unwrap_or(&public).lkey();
+        let is_target = access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
+        if is_target {
+            let target = Target { range: addr..addr + len, access, lkey, key: public.rkey() };
+            self.targets.lock().insert(target)?;
         }
-        cache::find_or(Key { domain: self.id(), range: addr..addr + len, rights }, register)
-            .map(Some)
+        let readable = access & sys::FI_REMOTE_READ != 0;
+        let facts = if readable { Descriptor::READABLE_BY_PEERS } else { 0 };
+        let descriptor = Descriptor::from_bits(u64::from(lkey) | facts);
+        Ok(Registration { public: Some(public), private, descriptor, is_target })
     }
 
-    fn id(&self) -> usize {
-        Arc::as_ptr(&self.pd).addr()
+    /// After an error the call may be repeated.
+    pub fn deregister(&self, registration: &Registration) -> Result<()> {
+        // The device may hand these keys to another region as soon as they are free.
+        if registration.is_target {
+            self.targets.lock().remove(registration.key(), registration.descriptor.lkey());
+        }
+        let mut regions = registration.private.iter().chain(&registration.public);
+        regions.try_for_each(Region::deregister).map_err(|error| {
+            refuse!(
+                FI_LOG_MR,
+                error,
+                "cannot deregister the region with key {:#x}: {error}; it stays open, and peers \
+                 may still reach its memory",
+                registration.key()
+            )
+        })
     }
 }
 
-impl Drop for Registry {
-    fn drop(&mut self) {
-        cache::close_domain(self.id());
+#[allow(dead_code)]
+impl Registry {
+    /// The key under which peers can read `buffer`, if it lies in the region of `descriptor`.
+    #[inline]
+    pub fn readable_key(&self, descriptor: Descriptor, buffer: Buffer) -> Option<u32> {
+        if !descriptor.is_readable_by_peers() {
+            return None;
+        }
+        let targets = self.targets.lock();
+        let target = targets.by_lkey(descriptor.lkey())?;
+        target.allows(span(buffer), sys::FI_REMOTE_READ).then_some(target.key)
     }
-}
 
-/// The fewest `IBV_ACCESS_*` rights that allow `access`. A local read needs none.
-fn rights(access: u64, atomics: bool, iwarp: bool) -> u32 {
-    let asked = |any| access & any != 0;
-    let grant = |right, needed| if needed { right } else { 0 };
-    let remote_write = asked(sys::FI_REMOTE_WRITE);
-    // On iWARP the answer to a read arrives as a remote write.
-    grant(sys::IBV_ACCESS_REMOTE_WRITE, remote_write || iwarp && asked(sys::FI_READ))
-        | grant(sys::IBV_ACCESS_LOCAL_WRITE, remote_write || asked(sys::FI_RECV | sys::FI_READ))
-        | grant(sys::IBV_ACCESS_REMOTE_ATOMIC, remote_write && atomics)
-        | grant(sys::IBV_ACCESS_REMOTE_READ, asked(sys::FI_REMOTE_READ))
-}
+    /// Gives `work` the memory that a peer names, if its key has every right in `access` there.
+    /// Meanwhile the region cannot close, and no other such call on the domain runs.
+    pub fn with_target<T>(
+        &self,
+        key: u64,
+        addr: u64,
+        len: usize,
+        access: u64,
+        work: impl FnOnce(Buffer) -> T,
+    ) -> Result<T> {
+        let range = usize::try_from(addr).ok().and_then(|addr| Some(addr..addr.checked_add(len)?));
+        let range = range.ok_or(Error::ACCES)?;
+        let targets = self.targets.lock();
+        let target = targets.by_key(key).filter(|target| target.allows(range.clone(), access));
+        let lkey = target.ok_or(Error::ACCES)?.lkey;
+        // SAFETY: `register` was lent the memory until `deregister`, which waits for the lock.
+        Ok(work(unsafe { Buffer::new(range.start, len, lkey) }))
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::rights;
-    use crate::ffi::sys::*;
-
-    #[test]
-    fn each_access_gets_only_its_own_rights() {
-        let written = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-        assert_eq!(rights(FI_SEND | FI_WRITE, true, false), 0);
-        assert_eq!(rights(FI_RECV, true, true), IBV_ACCESS_LOCAL_WRITE);
-        assert_eq!(rights(FI_READ, true, false), IBV_ACCESS_LOCAL_WRITE);
-        assert_eq!(rights(FI_READ, true, true), written);
-        assert_eq!(rights(FI_REMOTE_READ, true, false), IBV_ACCESS_REMOTE_READ);
-        assert_eq!(rights(FI_REMOTE_WRITE, false, false), written);
-        assert_eq!(rights(FI_REMOTE_WRITE, true, false), written | IBV_ACCESS_REMOTE_ATOMIC);
+    /// Registers a buffer that is not empty with the fewest rights that allow `access`. A failure
+    /// is not logged, since the caller may copy instead.
+    pub fn temporary(&self, buffer: Buffer, access: u64) -> Result<Temporary> {
+        let (addr, len) = (span(buffer).start, buffer.len());
+        let rights = Rights::new(access, &self.abilities).fewest();
+        // SAFETY: a buffer is lent for its operation, and these are the rights that it needs.
+        unsafe {
+            let region = Region::register_quietly(&self.pd, addr, len, rights)?;
+            Ok(Temporary { buffer: Buffer::new(addr, len, region.lkey()), region })
+        }
     }
 }

@@ -1,6 +1,10 @@
 /* The edges and error codes of fi_mr(3). */
 #include "regions.h"
 
+/* Flags of later releases, each of which would narrow what a key allows. */
+#define MR_SINGLE_USE (1ULL << 41)
+#define AUTH_KEY (1ULL << 57)
+
 TEST(mr_errors_have_their_codes)
 {
 	struct side *side = open_side(FI_EP_MSG, RMA);
@@ -9,17 +13,30 @@ TEST(mr_errors_have_their_codes)
 	struct fi_mr_attr keyed = {
 		.mr_iov = iov, .iov_count = 1, .auth_key = &secret, .auth_key_size = 1
 	};
-	uint64_t flags[] = { FI_RMA_EVENT, FI_RMA_PMEM, FI_HMEM_DEVICE_ONLY };
+	uint64_t flags[] = { MR_SINGLE_USE, AUTH_KEY };
 	struct fid_mr *mr = NULL;
 
 	for (size_t i = 0; i < COUNT(flags); i++)
 		CHECK_EQ(fi_mr_regv(side->domain, iov, 1, FI_SEND, 0, 0, flags[i], &mr, NULL),
 			 -FI_EBADFLAGS);
-	CHECK_EQ(fi_mr_reg(side->domain, side->buf, 8, FI_SEND, 1, 0, 0, &mr, NULL), -FI_EINVAL);
 	CHECK_EQ(fi_mr_regv(side->domain, iov, 2, FI_SEND, 0, 0, 0, &mr, NULL), -FI_EINVAL);
 	CHECK_LOG("mr_iov_limit");
 	CHECK_EQ(fi_mr_regattr(side->domain, &keyed, 0, &mr), -FI_EINVAL);
 	CHECK_EQ(mr, NULL);
+}
+
+TEST(mr_offset_and_advisory_flags_change_nothing, .tags = BASIC)
+{
+	struct pair p = msg_pair(RMA);
+	uint64_t flags[] = { 0, FI_RMA_EVENT, FI_RMA_PMEM };
+	struct fid_mr *mr;
+
+	for (size_t i = 0; i < COUNT(flags); i++) {
+		OK(fi_mr_reg(p.b->domain, p.b->buf, LEN, FI_REMOTE_READ, 4096, 0, flags[i], &mr, NULL));
+		OWN(mr);
+		fill(p.b->buf, LEN, i + 1);
+		check_read(p, p.b->buf, fi_mr_key(mr), i + 1);
+	}
 }
 
 TEST(mr_of_memory_that_cannot_be_pinned_is_refused, .tags = RXE)

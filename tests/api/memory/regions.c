@@ -58,9 +58,18 @@ uint64_t use(struct pair p, void *buf)
 
 void check_denied(struct pair p, uint64_t op, void *buf, size_t len, uint64_t key)
 {
+	void *context = CTX(3);
+	struct fi_cq_err_entry outcome;
+
 	if (op == FI_READ)
-		OK(fi_read(p.a->ep, p.a->buf, len, p.a->desc, 0, (uintptr_t)buf, key, CTX(3)));
+		OK(fi_read(p.a->ep, p.a->buf, len, p.a->desc, 0, (uintptr_t)buf, key, context));
 	else
-		OK(fi_write(p.a->ep, p.a->buf, len, p.a->desc, 0, (uintptr_t)buf, key, CTX(3)));
-	CHECK_EQ(next_cq_error(p.a->txcq).op_context, CTX(3));
+		OK(fi_write(p.a->ep, p.a->buf, len, p.a->desc, 0, (uintptr_t)buf, key, context));
+	outcome = next_outcome(p.a->txcq);
+	CHECK_EQ(outcome.op_context, context);
+	/* An iWARP write completes once TCP has it, so only the connection's end tells. */
+	if (op == FI_WRITE && p.a->info->ep_attr->protocol == FI_PROTO_IWARP)
+		expect_event_driving(p.a->eq, FI_SHUTDOWN, &p.a->ep->fid, p.b->eq);
+	else
+		CHECK_NE(outcome.err, 0);
 }
