@@ -10,6 +10,7 @@ enum tag {
 	ALONE = 1 << 4, /* looks at the whole machine, so no case runs beside it */
 	BASIC = 1 << 5, /* the stock provider passes it too; picked by --basic */
 	HEAVY = 1 << 6, /* long: left out by --light, as under valgrind */
+	SLOW = 1 << 7,  /* too long for `make test`: runs only under --slow */
 };
 
 struct test_case {

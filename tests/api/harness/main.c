@@ -22,6 +22,7 @@ static const char usage[] =
 	"  --all                  with --list: whatever the rig\n"
 	"  --basic                only those that the stock provider passes too\n"
 	"  --light                leave out the long ones\n"
+	"  --slow                 only the longest ones, which are otherwise left out\n"
 	"  --pair server|client   the two-guest cases\n"
 	"  --jobs N               run N at a time\n"
 	"  --verbose              show the output and time of passed cases too\n";
@@ -35,7 +36,7 @@ struct job {
 
 static struct test_case *cases;
 static struct job jobs[MAX_JOBS];
-static int list, all, basic, light, verbose, max_jobs = 1;
+static int list, all, basic, light, slow, verbose, max_jobs = 1;
 static int running, passed, failed, skipped;
 
 /* Kept in name order, so that two guests agree on it. */
@@ -55,7 +56,7 @@ static bool applies(const struct test_case *test)
 		return false;
 	if (all)
 		return true;
-	if (!(test->tags & PAIR) != (role == SINGLE))
+	if (!(test->tags & PAIR) != (role == SINGLE) || !(test->tags & SLOW) != !slow)
 		return false;
 	if (test->profile)
 		return on_sim() && !getenv("SIMNIC_PROFILE");
@@ -212,7 +213,8 @@ static bool parse_options(int argc, char **argv)
 		{ "list", no_argument, &list, 1 },	  { "all", no_argument, &all, 1 },
 		{ "basic", no_argument, &basic, 1 },	  { "light", no_argument, &light, 1 },
 		{ "verbose", no_argument, &verbose, 1 },  { "pair", required_argument, NULL, 'p' },
-		{ "jobs", required_argument, NULL, 'j' }, { 0 },
+		{ "jobs", required_argument, NULL, 'j' }, { "slow", no_argument, &slow, 1 },
+		{ 0 },
 	};
 
 	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
