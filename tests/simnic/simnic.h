@@ -4,12 +4,15 @@
 #define SIMNIC_H
 
 #include <dlfcn.h>
+#include <infiniband/verbs.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* The one device, and the addresses of its interfaces. Port 2 needs the two-ports profile. */
+/* The devices, and the addresses of their interfaces. "Port 2", here and in the controls, is the
+ * first device's under the two-ports profile, and the second device's only one under two-devices. */
 #define SIMNIC_DEVICE "sim0"
+#define SIMNIC_DEVICE2 "sim1"
 #define SIMNIC_NETDEV "simeth1"
 #define SIMNIC_ADDR "127.0.10.1"
 #define SIMNIC_ADDR6 "::1"
@@ -29,7 +32,7 @@
 	X(rdma_bind_addr) X(rdma_listen) X(rdma_resolve_addr) X(rdma_resolve_route)                \
 	X(rdma_set_option) X(rdma_migrate_id) X(rdma_create_qp) X(rdma_init_qp_attr)               \
 	X(rdma_connect) X(rdma_accept) X(rdma_establish) X(rdma_reject) X(rdma_disconnect)         \
-	X(rdma_join_multicast) X(getifaddrs)
+	X(rdma_join_multicast) X(ibv_reg_dmabuf_mr) X(getifaddrs)
 
 /* Calls that a program repeats while it waits, and calls that release. They fail only when
  * asked for by kind, since the first vary in number and the second leak by failing. */
@@ -63,8 +66,28 @@ enum simnic_object {
 	SIMNIC_ANY_OBJECT,
 };
 
+struct simnic_qp {
+	uint32_t number;
+	enum ibv_qp_type type;
+	/* The options of ibv_set_ece, if that came before the QP was ready to receive. */
+	uint32_t ece;
+	struct ibv_qp_attr attr;
+};
+
+/* Memory such as a GPU's. It lasts as long as the process. */
+struct simnic_memory {
+	/* What a program passes to libfabric. The CPU faults on it, and ibv_reg_mr takes it only
+	 * under the peer-memory profile. */
+	uint8_t *address;
+	/* The same bytes, for the test to fill and check. */
+	uint8_t *view;
+	size_t size;
+	/* Its dma-buf, which ibv_reg_dmabuf_mr takes under the dmabuf profile. */
+	int fd;
+};
+
 struct simnic {
-	/* Whether SIMNIC_PROFILE names this profile. The variable is read at the first call. */
+	/* Whether SIMNIC_PROFILE names this profile, or one that includes it. The variable is read at the first call. */
 	bool (*has_profile)(const char *name);
 
 	/* Fails the nth call of a kind from now (1 is the next) with an errno, once; 0 disarms. */
@@ -84,20 +107,49 @@ struct simnic {
 	uint64_t (*allocations)(void);
 	/* Verbs rules broken so far. Each is also printed on standard error. */
 	uint64_t (*violations)(void);
+	/* How often device 0 or 1 has been opened, by ibv_open_device or by rdma_cm. */
+	uint64_t (*opens)(unsigned device);
+	/* Live regions that have all of these IBV_ACCESS_ flags. */
+	uint64_t (*regions_with)(unsigned access);
+	/* Describes as many QPs as fit, and returns how many exist. */
+	size_t (*qps)(struct simnic_qp *list, size_t room);
+
+	struct simnic_memory (*device_alloc)(size_t size);
+
+	/* Puts 16 bytes in an entry of a GID table, or empties it for NULL, and raises
+	 * IBV_EVENT_GID_CHANGE. The interface keeps its addresses. */
+	void (*set_gid)(uint8_t port, unsigned index, const void *gid);
+	/* From now on, a query of this entry fails. */
+	void (*break_gid)(uint8_t port, unsigned index);
+	/* Raises IBV_EVENT_LID_CHANGE. Address handles made for the old LID from now on lead nowhere. */
+	void (*set_lid)(uint8_t port, uint16_t lid);
 
 	/* Raises IBV_EVENT_PORT_ERR or _ACTIVE. While a port is down, its RC requests end in
-	 * IBV_WC_RETRY_EXC_ERR and its datagrams are lost. */
+	 * IBV_WC_RETRY_EXC_ERR, its handshakes in RDMA_CM_EVENT_UNREACHABLE, and its datagrams are lost. */
 	void (*set_port)(uint8_t port, bool up);
 	/* Raises IBV_EVENT_DEVICE_FATAL and RDMA_CM_EVENT_DEVICE_REMOVAL, and moves every QP to
 	 * error. From then on only polls, posts (which flush) and releases succeed. */
 	void (*device_fatal)(void);
+	/* The same, but nothing is flushed: no completion or last-WQE event comes again. */
+	void (*device_vanishes)(void);
+	/* Raises IBV_EVENT_QP_FATAL for every QP, and moves it to error. */
+	void (*fail_qps)(void);
+	/* Raises IBV_EVENT_SRQ_ERR for every SRQ, whose receives never complete. Its QPs fail as
+	 * above, with no last-WQE event. */
+	void (*fail_srqs)(void);
+	/* Raises IBV_EVENT_CQ_ERR for every CQ that has a QP. Its polls and its QPs fail. */
+	void (*fail_cqs)(void);
 	/* Ends every connection as the death of its passive or its active side would: that
 	 * side's QP goes to error, and both ids get RDMA_CM_EVENT_DISCONNECTED. */
 	void (*drop_connections)(bool passive_side);
 
 	/* While on, a new QP takes the number of the QP most recently destroyed. */
 	void (*reuse_qp_numbers)(bool on);
-	/* While on, posted sends stay in flight. Turning it off delivers them in order. */
+	/* While on, a QP that enters the error state holds one of its SRQ's receives, as if a message
+	 * had half arrived. The flush and the last-WQE event come 20 ms later, unless the QP is gone. */
+	void (*slow_last_wqe)(bool on);
+	/* While on, posted sends stay in flight. Turning it off delivers them in order. One that follows
+	 * a read with no fence has taken its bytes by then. On iWARP, sends and writes complete at once. */
 	void (*hold_delivery)(bool on);
 };
 

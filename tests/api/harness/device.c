@@ -18,15 +18,15 @@ static const struct rule {
 	const char *reason;
 } rules[] = {
 	{ DEV_DATAGRAMS, "no-ud", "the device gives programs no UD queue pairs" },
-	{ DEV_MULTICAST, "no-ud", "the device has no multicast groups" },
+	{ DEV_MULTICAST, "no-multicast", "the device has no multicast groups" },
 	{ DEV_RNR_RETRY, "iwarp", "iWARP ends a connection when a send finds no receive" },
 	{ DEV_IMMEDIATE_DATA, "iwarp", "iWARP sends carry no immediate data" },
 	{ DEV_SHARED_RECEIVES, "no-srq", "the device has no shared receive queues" },
 	{ DEV_ATOMICS, "no-atomics", "the device has no atomic operations" },
 	{ DEV_ACKNOWLEDGEMENTS, "iwarp", "iWARP completes a send or a write once TCP has it" },
-	{ DEV_LAST_WQE_EVENT, "iwarp", "iWARP raises no last-WQE event" },
+	{ DEV_LAST_WQE_EVENT, "no-last-wqe", "the device raises no last-WQE event" },
 	{ DEV_RESIZE_CQ, "no-resize", "the device cannot resize a CQ" },
-	{ DEV_READ_VECTORS, "iwarp", "a read on this device fills one buffer" },
+	{ DEV_READ_VECTORS, "one-read-sge", "a read on this device fills one buffer" },
 	{ DEV_IB_TRANSPORT, "iwarp", "iWARP runs over TCP, not the InfiniBand transport" },
 };
 

@@ -122,7 +122,7 @@ int rdma_getaddrinfo(const char *node, const char *service, const struct rdma_ad
 {
 	static const struct rdma_addrinfo no_hints;
 
-	if (enter(SIMNIC_rdma_getaddrinfo) || !shared_context())
+	if (enter(SIMNIC_rdma_getaddrinfo) || !any_device())
 		return -1;
 	if (!node && !service && !hints)
 		return fail_negative(EINVAL);

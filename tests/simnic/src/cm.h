@@ -1,4 +1,5 @@
-/* rdma_cm's objects. One lock, taken before any verbs lock, covers them all. */
+/* rdma_cm's objects. One lock, taken before any verbs lock, covers them all. It is recursive,
+ * since on iWARP a QP that rdma_cm moves to error ends its connection in turn. */
 #ifndef CM_H
 #define CM_H
 
@@ -10,6 +11,8 @@
 
 /* The room for private data in each InfiniBand CM message, which arrives padded to it. */
 enum { REQUEST_BYTES = 92, IP_HEADER_BYTES = 36, REPLY_BYTES = 196, REJECT_BYTES = 148 };
+/* iWARP takes all that librdmacm can pass, and pads nothing. */
+enum { STREAM_BYTES = 255 };
 
 union address {
 	struct sockaddr any;
@@ -47,6 +50,8 @@ struct cm_id {
 	bool synchronous;
 	bool passive, reuse_address, one_family;
 	uint8_t tos, ack_timeout;
+	uint16_t pkey;
+	struct ibv_ece local_ece, remote_ece;
 
 	/* The kernel's view, which the public struct learns from calls and events. */
 	union address source, destination;
@@ -68,7 +73,7 @@ struct cm_id {
 struct cm_event {
 	struct event link;
 	struct rdma_cm_event rdma;
-	uint8_t private_data[REPLY_BYTES];
+	uint8_t private_data[STREAM_BYTES];
 };
 
 LIST_HEAD(cm_list, cm_id);
@@ -117,6 +122,14 @@ void cm_abandon(struct cm_id *id);
 /* The library's own part when a reply is read for an id that has a QP. Returns an errno. */
 int cm_finish_connecting(struct cm_id *id);
 void cm_drop_connections(bool passive_side);
+/* Ends the handshakes that wait for an answer through a port that has gone down. */
+void cm_time_out(const struct port *down);
+
+/* cm_stream.c */
+/* Readies the QPs of an accepted request and of its peer. Returns an errno. */
+int cm_start_stream(struct cm_id *passive);
+void cm_end_stream(struct cm_id *id);
+void cm_forget_stream(struct cm_id *id);
 
 /* cm_qp.c: these act on the id's QP if it has one, and return an errno. */
 int cm_ready_qp(struct cm_id *id);

@@ -1,4 +1,4 @@
-/* The InfiniBand connection handshake as rdma_cm shows it: request, reply, reject, disconnect. */
+/* The connection handshake as rdma_cm shows it: request, reply, reject, disconnect. */
 #include <sys/param.h>
 
 #include "cm.h"
@@ -10,7 +10,7 @@ static void attach_data(struct cm_event *event, const void *data, size_t length,
 	if (data)
 		memcpy(event->private_data, data, length);
 	event->rdma.param.conn.private_data = event->private_data;
-	event->rdma.param.conn.private_data_len = padded;
+	event->rdma.param.conn.private_data_len = profile.iwarp ? length : padded;
 }
 
 static void end(struct cm_id *id)
@@ -24,7 +24,7 @@ static void end(struct cm_id *id)
 static void deliver_reject(struct cm_id *to, enum reject_reason reason, const void *data,
 			   size_t length)
 {
-	struct cm_event *event = cm_new_event(to, RDMA_CM_EVENT_REJECTED, reason);
+	struct cm_event *event = cm_new_event(to, RDMA_CM_EVENT_REJECTED, profile.iwarp ? -ECONNREFUSED : (int)reason);
 
 	attach_data(event, data, length, REJECT_BYTES);
 	cm_post(event);
@@ -43,7 +43,7 @@ static int check_parameters(const struct cm_id *id, const struct rdma_conn_param
 {
 	if (!param)
 		return id->rdma.qp ? 0 : violation(EINVAL, "a connection needs a QP or its number");
-	if (param->private_data_len > room)
+	if (param->private_data_len > room && !profile.iwarp)
 		return violation(EINVAL, "%u bytes of private data where %zu fit",
 				 param->private_data_len, room);
 	if ((param->responder_resources > MAX_RD_ATOMIC &&
@@ -70,6 +70,7 @@ static struct cm_event *offer(struct cm_id *id, const struct rdma_conn_param *pa
 
 	id->qp_num = qp ? qp->qp_num : param->qp_num;
 	peer->peer_psn = id->psn;
+	peer->remote_ece = id->local_ece;
 	peer->offer = (struct rdma_conn_param){
 		.responder_resources = MIN(param->initiator_depth, MAX_RD_ATOMIC),
 		.initiator_depth = MIN(param->responder_resources, MAX_RD_ATOMIC),
@@ -98,6 +99,10 @@ static void deliver_request(struct cm_id *id, struct cm_id *listener,
 	passive->passive = true;
 	passive->source = id->destination;
 	passive->destination = id->source;
+	/* The kernel learns an AF_IB requester's GID from the path, and its port from nowhere. */
+	if (id->source.any.sa_family == AF_IB)
+		passive->destination.ib.sib_sid = passive->destination.ib.sib_sid_mask = 0;
+	passive->pkey = id->pkey;
 	passive->port = id->peer_port;
 	passive->peer_port = id->port;
 	passive->tos = id->tos;
@@ -149,6 +154,22 @@ static int expect_state(const struct cm_id *id, enum cm_state state, const char 
 	return id->state == CM_ENDED ? EINVAL : violation(EINVAL, "%s: out of turn", call);
 }
 
+/* iWARP has no third message: the reply establishes both sides. */
+static int accept_stream(struct cm_id *id, const struct rdma_conn_param *param)
+{
+	struct cm_event *reply = offer(id, param, RDMA_CM_EVENT_ESTABLISHED, 0);
+	int error = cm_start_stream(id);
+
+	if (error) {
+		heap_free(reply);
+		reject_peer(id, BY_CONSUMER, NULL, 0);
+		return error;
+	}
+	cm_post(reply);
+	cm_raise(id, RDMA_CM_EVENT_ESTABLISHED, 0);
+	return 0;
+}
+
 static int accept_id(struct cm_id *id, const struct rdma_conn_param *given)
 {
 	struct rdma_conn_param param = given ? *given : default_parameters;
@@ -164,6 +185,8 @@ static int accept_id(struct cm_id *id, const struct rdma_conn_param *given)
 	id->offer.initiator_depth = param.initiator_depth;
 	if ((error = cm_ready_qp(id)))
 		return error;
+	if (profile.iwarp)
+		return accept_stream(id, &param);
 	id->state = CM_REPLY_SENT;
 	id->peer->state = CM_REPLY_RECEIVED;
 	cm_post(offer(id, &param, RDMA_CM_EVENT_CONNECT_RESPONSE, REPLY_BYTES));
@@ -212,7 +235,7 @@ int rdma_reject(struct rdma_cm_id *rdma, const void *data, uint8_t length)
 
 	if (!id)
 		return -1;
-	if (length > REJECT_BYTES)
+	if (length > REJECT_BYTES && !profile.iwarp)
 		return cm_leave(violation(EINVAL, "rdma_reject: too much private data"));
 	if (id->state < CM_REQUEST_SENT || id->state > CM_REPLY_RECEIVED)
 		return cm_leave(EINVAL);
@@ -232,7 +255,9 @@ static void disconnect(struct cm_id *id)
 {
 	struct cm_id *peer = id->peer;
 
-	if (id->state == CM_ESTABLISHED) {
+	if (profile.iwarp) {
+		cm_end_stream(id);
+	} else if (id->state == CM_ESTABLISHED) {
 		id->state = CM_DISCONNECT_SENT;
 		peer->state = CM_DISCONNECT_RECEIVED;
 		cm_raise(peer, RDMA_CM_EVENT_DISCONNECTED, 0);
@@ -277,8 +302,27 @@ void cm_drop_connections(bool passive_side)
 		if (id->state != CM_ESTABLISHED || id->passive != passive_side)
 			continue;
 		qp_force_error(id->qp_num);
+		if (profile.iwarp)
+			continue;
 		cm_abandon(id);
 		cm_raise(id, RDMA_CM_EVENT_DISCONNECTED, 0);
+	}
+	cm_leave(0);
+}
+
+void cm_time_out(const struct port *down)
+{
+	struct cm_id *id;
+
+	cm_lock();
+	LIST_FOREACH(id, &cm_ids, all) {
+		if ((id->state != CM_REQUEST_SENT && id->state != CM_REPLY_SENT) ||
+		    (id->port != down && id->peer_port != down))
+			continue;
+		cm_raise(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+		if (id->peer)
+			id->peer->state = CM_ENDED;
+		end(id);
 	}
 	cm_leave(0);
 }

@@ -3,7 +3,7 @@
 
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
-	if (enter(SIMNIC_rdma_create_event_channel) || !shared_context())
+	if (enter(SIMNIC_rdma_create_event_channel) || !any_device())
 		return NULL;
 	struct cm_channel *channel = object_new(SIMNIC_CM_CHANNEL, sizeof(*channel));
 

@@ -3,7 +3,7 @@
 
 #define DEFAULT_ACK_TIMEOUT 19
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 struct cm_list cm_ids;
 
 void cm_lock(void)
@@ -64,6 +64,7 @@ struct cm_id *cm_new_id(struct rdma_event_channel *channel, void *context, enum 
 	id->rdma.ps = ps;
 	id->rdma.qp_type = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
 	id->ack_timeout = DEFAULT_ACK_TIMEOUT;
+	id->pkey = DEFAULT_PKEY;
 	id->psn = psn = (psn + 0x9e3779) & 0xffffff;
 	hold_channel(channel, 1);
 	LIST_INSERT_HEAD(&cm_ids, id, all);
@@ -75,7 +76,7 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **resul
 {
 	bool synchronous = !channel;
 
-	if (enter(SIMNIC_rdma_create_id) || !shared_context())
+	if (enter(SIMNIC_rdma_create_id) || !any_device())
 		return -1;
 	if (synchronous && !(channel = rdma_create_event_channel()))
 		return -1;
@@ -99,6 +100,7 @@ static void free_id(struct cm_id *id)
 static void withdraw(struct cm_id *id)
 {
 	cm_abandon(id);
+	cm_forget_stream(id);
 	cm_release_port(id);
 	cm_leave_all(id);
 	LIST_REMOVE(id, all);

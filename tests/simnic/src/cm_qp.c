@@ -13,6 +13,7 @@ static int init_attributes(const struct cm_id *id, struct ibv_qp_attr *attr)
 	const int common = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 
 	attr->port_num = id->port->number;
+	attr->pkey_index = pkey_index(id->pkey);
 	if (id->rdma.qp_type == IBV_QPT_UD) {
 		attr->qkey = RDMA_UDP_QKEY;
 		return common | IBV_QP_QKEY;
@@ -24,12 +25,23 @@ static int init_attributes(const struct cm_id *id, struct ibv_qp_attr *attr)
 	return common | IBV_QP_ACCESS_FLAGS;
 }
 
+static int stream_attributes(const struct cm_id *id, struct ibv_qp_attr *attr)
+{
+	attr->port_num = id->port->number;
+	if (attr->qp_state == IBV_QPS_RTS)
+		return IBV_QP_PORT;
+	attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+	return IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT;
+}
+
 static int attributes(const struct cm_id *id, struct ibv_qp_attr *attr, int *mask)
 {
 	*attr = (struct ibv_qp_attr){ .qp_state = attr->qp_state };
-	if (!id->port || id->state > CM_ESTABLISHED)
+	if (!id->port || id->state > CM_ESTABLISHED || pkey_index(id->pkey) < 0)
 		return EINVAL;
-	if (attr->qp_state == IBV_QPS_INIT || !handshake_began(id)) {
+	if (profile.iwarp) {
+		*mask = stream_attributes(id, attr);
+	} else if (attr->qp_state == IBV_QPS_INIT || !handshake_began(id)) {
 		*mask = init_attributes(id, attr);
 	} else if (id->state == CM_REQUEST_SENT) {
 		return EINVAL;

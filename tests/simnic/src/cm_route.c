@@ -72,6 +72,13 @@ static int copy_address(union address *to, const struct sockaddr *from)
 	return 0;
 }
 
+/* The address that picks an id's port picks its partition too. */
+static void take_pkey(struct cm_id *id, const union address *address)
+{
+	if (profile.two_pkeys && address->any.sa_family == AF_IB)
+		id->pkey = be16toh(address->ib.sib_pkey);
+}
+
 /* The wildcard and 127.0.0.1 bind a port number but no device. */
 static int bind_id(struct cm_id *id, const struct sockaddr *address)
 {
@@ -91,6 +98,8 @@ static int bind_id(struct cm_id *id, const struct sockaddr *address)
 	LIST_INSERT_HEAD(&bound[number], id, same_port);
 	id->holds_port = true;
 	id->port = port;
+	if (port)
+		take_pkey(id, &id->source);
 	id->state = CM_BOUND;
 	return 0;
 }
@@ -139,10 +148,10 @@ void cm_publish(struct cm_id *id)
 	struct ibv_ah_attr vector = cm_address_vector(id);
 	struct rdma_ib_addr *gids = &route->addr.addr.ibaddr;
 
-	id->rdma.verbs = shared_context();
+	id->rdma.verbs = shared_context(id->port->device);
 	id->rdma.port_num = id->port->number;
 	*gids = (struct rdma_ib_addr){ id->port->gids[vector.grh.sgid_index].gid, vector.grh.dgid,
-				       htobe16(DEFAULT_PKEY) };
+				       htobe16(id->pkey) };
 	if (id->state < CM_ROUTE_RESOLVED)
 		return;
 	id->path_record = (struct ibv_sa_path_rec){
@@ -251,6 +260,7 @@ static int resolve(struct cm_id *id, const struct sockaddr *source, const struct
 		id->source = *destination;
 		address_set_port(&id->source, id->rdma.ps, number);
 		id->port = id->peer_port;
+		take_pkey(id, destination);
 	}
 	id->state = CM_ADDRESS_RESOLVED;
 	cm_raise(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);

@@ -1,4 +1,6 @@
 /* The table behind simnic(). */
+#include <stdlib.h>
+
 #include "cm.h"
 
 static uint64_t send_completions(void)
@@ -11,31 +13,53 @@ static uint64_t recv_completions(void)
 	return counter_total(RECV_COMPLETIONS);
 }
 
-static void set_port(uint8_t number, bool up)
+static struct port *port_at(uint8_t number)
 {
 	profile_load();
-	struct port *port = port_by_number(number);
+	if (number < 1 || number > profile.port_count)
+		abort();
+	return &profile.ports[number - 1];
+}
 
-	if (!port || atomic_exchange(&port->down, !up) == !up)
+static void set_port(uint8_t number, bool up)
+{
+	struct port *port = port_at(number);
+
+	if (atomic_exchange(&port->down, !up) == !up)
 		return;
-	raise_everywhere((struct ibv_async_event){
-		.element.port_num = number,
-		.event_type = up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR,
-	});
+	raise_everywhere(port, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+	if (!up)
+		cm_time_out(port);
 	qp_for_each(resume_sends);
 }
 
-static void device_fatal(void)
+static void set_gid(uint8_t number, unsigned index, const void *bytes)
 {
-	if (atomic_exchange(&device_dead, true))
-		return;
-	/* Sends that wait for a receive must flush, not time out on a peer that failed first. */
-	bool was_held = atomic_exchange(&delivery_held, true);
+	union ibv_gid gid;
 
-	qp_for_each(qp_force_error);
-	delivery_held = was_held;
-	raise_everywhere((struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
-	cm_remove_device();
+	port_set_gid(port_at(number), index % GID_TABLE_LENGTH, bytes ? memcpy(&gid, bytes, sizeof(gid)) : NULL);
+	raise_everywhere(port_at(number), IBV_EVENT_GID_CHANGE);
+}
+
+static void break_gid(uint8_t number, unsigned index)
+{
+	port_at(number)->unreadable[index % GID_TABLE_LENGTH] = true;
+}
+
+static void set_lid(uint8_t number, uint16_t lid)
+{
+	port_at(number)->lid = lid;
+	raise_everywhere(port_at(number), IBV_EVENT_LID_CHANGE);
+}
+
+static uint64_t opens(unsigned device)
+{
+	return device_opens[device % MAX_PORTS];
+}
+
+static void slow_last_wqe(bool on)
+{
+	last_wqe_is_slow = on;
 }
 
 static void set_reuse(bool on)
@@ -62,7 +86,19 @@ const struct simnic simnic_control = {
 	.allocations = allocation_total,
 	.violations = violation_total,
 	.set_port = set_port,
-	.device_fatal = device_fatal,
+	.opens = opens,
+	.regions_with = regions_with,
+	.qps = qp_describe_all,
+	.set_gid = set_gid,
+	.break_gid = break_gid,
+	.set_lid = set_lid,
+	.device_alloc = device_alloc,
+	.device_fatal = kill_device,
+	.device_vanishes = remove_device,
+	.fail_qps = fail_qps,
+	.fail_srqs = fail_srqs,
+	.fail_cqs = fail_cqs,
+	.slow_last_wqe = slow_last_wqe,
 	.drop_connections = cm_drop_connections,
 	.reuse_qp_numbers = set_reuse,
 	.hold_delivery = hold_delivery,

@@ -47,7 +47,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_con
 {
 	if (enter(SIMNIC_ibv_create_cq))
 		return NULL;
-	if (size < 1 || size > profile.max_cqe || vector < 0 || vector >= context->num_comp_vectors)
+	if (size < 1 || size > profile.max.cqe || vector < 0 || vector >= context->num_comp_vectors)
 		return fail_null(EINVAL);
 	if (channel && channel->context != context)
 		return fail_null(violation(EINVAL, "ibv_create_cq: a channel of another context"));
@@ -100,8 +100,14 @@ int ibv_resize_cq(struct ibv_cq *ibv, int size)
 
 	if (enter(SIMNIC_ibv_resize_cq))
 		return errno;
-	if (size < 1 || size > profile.max_cqe)
+	if (size < 1 || size > profile.max.cqe)
 		return fail_code(EINVAL);
+	if (profile.fragile_resize) {
+		cq->broken = true;
+		return violation(EOPNOTSUPP, "ibv_resize_cq: on a refusal, this driver unmaps the live CQ");
+	}
+	if (profile.no_resize)
+		return fail_code(EOPNOTSUPP);
 
 	spin_lock(&cq->lock);
 	bool fits = cq->count <= (unsigned)size;
@@ -145,13 +151,18 @@ static void notify(struct cq *cq)
 	events_push(&((struct channel *)cq->ibv.channel)->events, &notification->link);
 }
 
+void cq_fail(struct cq *cq)
+{
+	if (!atomic_exchange(&cq->broken, true))
+		raise_async(cq->ibv.context, (struct ibv_async_event){ .element.cq = &cq->ibv,
+								       .event_type = IBV_EVENT_CQ_ERR });
+}
+
 static void overrun(struct cq *cq)
 {
-	if (atomic_exchange(&cq->overrun, true))
-		return;
-	violation(EOVERFLOW, "a CQ of %d entries overran", cq->ibv.cqe);
-	raise_async(cq->ibv.context, (struct ibv_async_event){ .element.cq = &cq->ibv,
-							       .event_type = IBV_EVENT_CQ_ERR });
+	if (!cq->broken)
+		violation(EOVERFLOW, "a CQ of %d entries overran", cq->ibv.cqe);
+	cq_fail(cq);
 }
 
 void cq_push(const struct cqe *cqe, bool solicited)
@@ -159,6 +170,8 @@ void cq_push(const struct cqe *cqe, bool solicited)
 	struct cq *cq = (struct cq *)(cqe->is_receive ? cqe->qp->ibv.recv_cq : cqe->qp->ibv.send_cq);
 	struct tally *mine = tally();
 
+	if (unlikely(peek(completions_lost) || peek(cq->broken)))
+		return;
 	bump(mine->counters[cqe->is_receive ? RECV_COMPLETIONS : SEND_COMPLETIONS]);
 	spin_lock(&cq->lock);
 	if (unlikely(cq->count == (unsigned)cq->ibv.cqe)) {
@@ -190,7 +203,7 @@ int cq_poll(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
 	struct cq *cq = (struct cq *)ibv;
 	int error = enter_fast(SIMNIC_ibv_poll_cq), taken = 0;
 
-	if (unlikely(error || peek(cq->overrun)))
+	if (unlikely(error || peek(cq->broken)))
 		return error ? -error : -EOVERFLOW;
 	if (!peek(cq->count))
 		return 0;

@@ -10,38 +10,58 @@ struct async_event {
 	struct ibv_async_event ibv;
 };
 
+#define DEVICE(device_name)                                                \
+	{ .ibv = { .name = device_name,                                    \
+		   .dev_name = "uverbs-" device_name,                      \
+		   .dev_path = "/sys/class/infiniband_verbs/uverbs-" device_name, \
+		   .ibdev_path = "/sys/class/infiniband/" device_name } }
+
 /* Vendor libraries recognise their own devices by what follows the public struct. */
 static struct {
 	struct ibv_device ibv;
 	void *no_vendor[32];
-} device = { .ibv = {
-		     .node_type = IBV_NODE_CA,
-		     .transport_type = IBV_TRANSPORT_IB,
-		     .name = SIMNIC_DEVICE,
-		     .dev_name = "uverbs-" SIMNIC_DEVICE,
-		     .dev_path = "/sys/class/infiniband_verbs/uverbs-" SIMNIC_DEVICE,
-		     .ibdev_path = "/sys/class/infiniband/" SIMNIC_DEVICE,
-	     } };
+} devices[] = { DEVICE(SIMNIC_DEVICE), DEVICE(SIMNIC_DEVICE2) };
 
+_Atomic uint64_t device_opens[MAX_PORTS];
 static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct context *contexts;
-static struct ibv_context *cm_context;
+static struct ibv_context *cm_contexts[MAX_PORTS];
 
-static void *one_entry_list(void *entry, int *count)
+unsigned device_index(const struct ibv_device *device)
 {
-	void **list = object_new(SIMNIC_LIST, 2 * sizeof(*list));
+	return device == &devices[1].ibv;
+}
 
-	list[0] = entry;
+bool any_device(void)
+{
+	return profile.device_count || fail_null(ENODEV);
+}
+
+static struct ibv_device *device_at(unsigned index)
+{
+	struct ibv_device *device = &devices[index].ibv;
+
+	device->node_type = profile.iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
+	device->transport_type = profile.iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+	return device;
+}
+
+static void *new_list(int *count)
+{
 	if (count)
-		*count = entry != NULL;
-	return list;
+		*count = profile.device_count;
+	return object_new(SIMNIC_LIST, (profile.device_count + 1) * sizeof(void *));
 }
 
 struct ibv_device **ibv_get_device_list(int *count)
 {
 	if (enter(SIMNIC_ibv_get_device_list))
 		return NULL;
-	return one_entry_list(profile.no_device ? NULL : &device.ibv, count);
+	struct ibv_device **list = new_list(count);
+
+	for (unsigned i = 0; i < profile.device_count; i++)
+		list[i] = device_at(i);
+	return list;
 }
 
 void ibv_free_device_list(struct ibv_device **list)
@@ -53,9 +73,16 @@ struct ibv_context **rdma_get_devices(int *count)
 {
 	if (count)
 		*count = 0;
-	if (enter(SIMNIC_rdma_get_devices) || !shared_context())
+	if (enter(SIMNIC_rdma_get_devices) || !any_device())
 		return NULL;
-	return one_entry_list(shared_context(), count);
+	for (unsigned i = 0; i < profile.device_count; i++)
+		if (!shared_context(i))
+			return NULL;
+
+	struct ibv_context **list = new_list(count);
+
+	memcpy(list, cm_contexts, profile.device_count * sizeof(*list));
+	return list;
 }
 
 void rdma_free_devices(struct ibv_context **list)
@@ -71,18 +98,35 @@ const char *ibv_get_device_name(struct ibv_device *ibv)
 
 __be64 ibv_get_device_guid(struct ibv_device *ibv)
 {
-	(void)ibv;
-	return htobe64(NODE_GUID);
+	return htobe64(NODE_GUID + device_index(ibv));
 }
 
 int ibv_get_device_index(struct ibv_device *ibv)
 {
-	(void)ibv;
-	return 0;
+	return device_index(ibv);
+}
+
+static int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+			   struct ibv_device_attr_ex *attr, size_t size)
+{
+	struct ibv_device_attr_ex all = { 0 };
+	int error = ibv_query_device(context, &all.orig_attr);
+
+	(void)input;
+	if (profile.odp) {
+		all.odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
+		all.odp_caps.per_transport_caps.ud_odp_caps = IBV_ODP_SUPPORT_SEND;
+		all.odp_caps.per_transport_caps.rc_odp_caps =
+			IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE |
+			IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | IBV_ODP_SUPPORT_SRQ_RECV;
+	}
+	memset(attr, 0, size);
+	memcpy(attr, &all, size < sizeof(all) ? size : sizeof(all));
+	return error;
 }
 
 /* Needs contexts_lock. */
-static struct ibv_context *open_context(void)
+static struct ibv_context *open_context(unsigned device)
 {
 	struct context *context = heap_zalloc(sizeof(*context));
 
@@ -90,9 +134,11 @@ static struct ibv_context *open_context(void)
 		heap_free(context);
 		return NULL;
 	}
+	device_opens[device]++;
 	context->verbs.sz = sizeof(context->verbs);
+	context->verbs.query_device_ex = query_device_ex;
 	context->verbs.context = (struct ibv_context){
-		.device = &device.ibv,
+		.device = device_at(device),
 		.ops = { .poll_cq = cq_poll,
 			 .req_notify_cq = cq_arm,
 			 .post_send = post_send,
@@ -108,13 +154,11 @@ static struct ibv_context *open_context(void)
 	return &context->verbs.context;
 }
 
-/* rdma_cm opens the device once, and lends that context to the whole process. */
-struct ibv_context *shared_context(void)
+/* rdma_cm opens a device when an id first needs it, and lends that context to the whole process. */
+struct ibv_context *shared_context(unsigned device)
 {
-	if (profile.no_device)
-		return fail_null(ENODEV);
 	pthread_mutex_lock(&contexts_lock);
-	struct ibv_context *context = cm_context ? cm_context : (cm_context = open_context());
+	struct ibv_context *context = cm_contexts[device] ?: (cm_contexts[device] = open_context(device));
 
 	pthread_mutex_unlock(&contexts_lock);
 	return context;
@@ -124,10 +168,10 @@ struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 {
 	if (enter(SIMNIC_ibv_open_device))
 		return NULL;
-	if (ibv != &device.ibv)
+	if (ibv != &devices[device_index(ibv)].ibv)
 		return fail_null(violation(ENODEV, "ibv_open_device: not a device"));
 	pthread_mutex_lock(&contexts_lock);
-	struct ibv_context *context = open_context();
+	struct ibv_context *context = open_context(device_index(ibv));
 
 	pthread_mutex_unlock(&contexts_lock);
 	count_live(SIMNIC_CONTEXT, context != NULL);
@@ -138,7 +182,7 @@ int ibv_close_device(struct ibv_context *ibv)
 {
 	struct context *context = context_of(ibv), **link = &contexts;
 
-	if (ibv == cm_context)
+	if (ibv == cm_contexts[device_index(ibv->device)])
 		return fail_negative(violation(EINVAL, "ibv_close_device: rdma_cm owns the context"));
 	if (context->users)
 		return fail_negative(violation(EBUSY, "ibv_close_device: the context is in use"));
@@ -170,10 +214,13 @@ static struct event_source *source_of(const struct ibv_async_event *event)
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
 		return &((struct cq *)event->element.cq)->async;
+	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
 		return &((struct srq *)event->element.srq)->async;
 	case IBV_EVENT_PORT_ACTIVE:
 	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_GID_CHANGE:
+	case IBV_EVENT_LID_CHANGE:
 	case IBV_EVENT_DEVICE_FATAL:
 		return NULL;
 	default:
@@ -189,11 +236,14 @@ void raise_async(struct ibv_context *context, struct ibv_async_event ibv)
 	events_push(&context_of(context)->async, &event->link);
 }
 
-void raise_everywhere(struct ibv_async_event event)
+void raise_everywhere(const struct port *port, enum ibv_event_type type)
 {
+	struct ibv_async_event event = { .element.port_num = port ? port->number : 0, .event_type = type };
+
 	pthread_mutex_lock(&contexts_lock);
 	for (struct context *context = contexts; context; context = context->next)
-		raise_async(&context->verbs.context, event);
+		if (!port || port->device == device_index(context->verbs.context.device))
+			raise_async(&context->verbs.context, event);
 	pthread_mutex_unlock(&contexts_lock);
 }
 
@@ -234,30 +284,30 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.sys_image_guid = ibv_get_device_guid(context->device),
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~0xfffull,
-		.vendor_id = 0xffffff,
+		.vendor_id = profile.max.vendor,
 		.max_qp = TABLE_SLOTS,
-		.max_qp_wr = MAX_WR,
-		.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT,
-		.max_sge = profile.max_sge,
-		.max_sge_rd = profile.max_sge,
+		.max_qp_wr = profile.max.wr,
+		.device_cap_flags = (profile.iwarp ? 0 : IBV_DEVICE_RC_RNR_NAK_GEN) | IBV_DEVICE_PORT_ACTIVE_EVENT,
+		.max_sge = profile.max.sge,
+		.max_sge_rd = profile.max_read_sge,
 		.max_cq = 1 << 24,
-		.max_cqe = profile.max_cqe,
+		.max_cqe = profile.max.cqe,
 		.max_mr = TABLE_SLOTS,
 		.max_pd = 1 << 23,
 		.max_qp_rd_atom = MAX_RD_ATOMIC,
 		.max_res_rd_atom = MAX_RD_ATOMIC * TABLE_SLOTS,
 		.max_qp_init_rd_atom = MAX_RD_ATOMIC,
 		.atomic_cap = profile.no_atomics ? IBV_ATOMIC_NONE : IBV_ATOMIC_HCA,
-		.max_mcast_grp = 8192,
+		.max_mcast_grp = profile.no_multicast ? 0 : 8192,
 		.max_mcast_qp_attach = 240,
 		.max_total_mcast_qp_attach = 8192 * 240,
 		.max_ah = INT32_MAX,
-		.max_srq = 1 << 23,
-		.max_srq_wr = MAX_WR,
-		.max_srq_sge = profile.max_sge,
-		.max_pkeys = 1,
+		.max_srq = profile.no_srq ? 0 : 1 << 23,
+		.max_srq_wr = profile.no_srq ? 0 : profile.max.wr,
+		.max_srq_sge = profile.no_srq ? 0 : profile.max.sge,
+		.max_pkeys = pkey_count(),
 		.local_ca_ack_delay = 16,
-		.phys_port_cnt = profile.port_count,
+		.phys_port_cnt = profile.port_count / profile.device_count,
 	};
 	return 0;
 }

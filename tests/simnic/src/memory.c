@@ -77,21 +77,19 @@ static bool can_pin(void *address, size_t length, bool writable)
 	return !madvise(start, lead + length, populate);
 }
 
-struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
-				unsigned access)
+static int check_access(unsigned access)
 {
-	if (enter(SIMNIC_ibv_reg_mr))
-		return NULL;
-	if (access & ~KNOWN_ACCESS)
-		return fail_null(EOPNOTSUPP);
+	if (access & ~(KNOWN_ACCESS | (profile.odp ? IBV_ACCESS_ON_DEMAND : 0)))
+		return fail_code(EOPNOTSUPP);
 	if (access & WRITTEN_BY_PEERS && !(access & IBV_ACCESS_LOCAL_WRITE))
-		return fail_null(violation(EINVAL, "ibv_reg_mr: remote write needs local write"));
-	if (!length || (uintptr_t)address + length < length ||
-	    (iova - (uintptr_t)address) % (size_t)getpagesize())
-		return fail_null(EINVAL);
-	if (!can_pin(address, length, access & IBV_ACCESS_LOCAL_WRITE))
-		return fail_null(EFAULT);
+		return violation(EINVAL, "ibv_reg_mr: remote write needs local write");
+	return 0;
+}
 
+/* The NIC reaches the region at host; the program names it by address. */
+static struct ibv_mr *new_region(struct ibv_pd *pd, void *address, void *host, size_t length,
+				 uint64_t iova, unsigned access)
+{
 	struct region *region = table_claim(&regions, false);
 
 	if (!region)
@@ -100,7 +98,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 	region->pd = pd;
 	region->iova = iova;
 	region->length = length;
-	region->host = address;
+	region->host = host;
 	region->valid = region->slot.number;
 
 	struct ibv_mr *mr = object_new(SIMNIC_MR, sizeof(*mr));
@@ -119,6 +117,24 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 	return mr;
 }
 
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+				unsigned access)
+{
+	if (enter(SIMNIC_ibv_reg_mr) || check_access(access))
+		return NULL;
+	if (!length || (uintptr_t)address + length < length ||
+	    (iova - (uintptr_t)address) % (size_t)getpagesize())
+		return fail_null(EINVAL);
+	if (access & IBV_ACCESS_ON_DEMAND)
+		return new_region(pd, address, address, length, iova, access);
+
+	void *view = peer_memory_view(address, length);
+
+	if (!view && !can_pin(address, length, access & IBV_ACCESS_LOCAL_WRITE))
+		return fail_null(EFAULT);
+	return new_region(pd, address, view ?: address, length, iova, access);
+}
+
 struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 			       int access)
 {
@@ -133,8 +149,34 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
 				 int fd, int access)
 {
-	(void)pd, (void)offset, (void)length, (void)iova, (void)fd, (void)access;
-	return fail_null(EOPNOTSUPP);
+	if (enter(SIMNIC_ibv_reg_dmabuf_mr))
+		return NULL;
+	if (!profile.dmabuf)
+		return fail_null(EOPNOTSUPP);
+	if (check_access(access))
+		return NULL;
+	/* The kernel takes only these rights here, and wants both numbers alike within a page. */
+	if (access & (IBV_ACCESS_ON_DEMAND | IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB) ||
+	    (iova - offset) % (size_t)getpagesize())
+		return fail_null(EINVAL);
+
+	void *view = dmabuf_view(fd, offset, length);
+
+	if (!view)
+		return NULL;
+	return length ? new_region(pd, (void *)(uintptr_t)offset, view, length, iova, access) : fail_null(EINVAL);
+}
+
+uint64_t regions_with(unsigned access)
+{
+	uint64_t count = 0;
+
+	for (uint32_t index = 0; index < regions.used; index++) {
+		const struct region *region = table_slot(&regions, index);
+
+		count += region->valid && (region->access & access) == access;
+	}
+	return count;
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)

@@ -30,6 +30,8 @@ int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	if (enter(SIMNIC_ibv_attach_mcast))
 		return errno;
+	if (profile.no_multicast)
+		return fail_code(EOPNOTSUPP);
 	if (qp->qp_type != IBV_QPT_UD)
 		return violation(EINVAL, "ibv_attach_mcast: not a UD QP");
 	if (!gid_is_multicast(gid) || (profile.infiniband && lid < FIRST_MULTICAST_LID))
@@ -71,7 +73,7 @@ void multicast_deliver(uint32_t qkey, const struct arrival *arrival)
 
 	pthread_rwlock_rdlock(&members_lock);
 	for (const struct member *member = members; member; member = member->next) {
-		const struct port *port = port_by_number(member->qp->attr.port_num);
+		const struct port *port = member->qp->port;
 
 		if (port && group->is_global && in_group(member, &group->grh.dgid, group->dlid))
 			ud_deliver(member->qp->ibv.qp_num, port, qkey, arrival);

@@ -21,7 +21,7 @@
 #define MULTICAST_QPN 0xffffff
 #define FIRST_MULTICAST_LID 0xc000
 
-/* Extended as every driver's is, since vendor libraries assume so, but with no extended call. */
+/* Extended as every driver's is, since vendor libraries assume so, but with one extended call. */
 struct context {
 	struct verbs_context verbs;
 	struct event_queue async;
@@ -62,7 +62,8 @@ struct cq {
 	uint32_t head;
 	atomic_uint count;
 	enum { UNARMED, ARMED_SOLICITED, ARMED } arming;
-	atomic_bool overrun;
+	/* By an overrun or on request. Every poll then fails. */
+	atomic_bool broken;
 	atomic_int users;
 	struct event_source notifications, async;
 };
@@ -95,7 +96,9 @@ struct srq {
 	struct receive_queue queue;
 	uint32_t limit;
 	struct waitlist waiters;
+	atomic_bool failed;
 	atomic_int users;
+	struct srq *next;
 	struct event_source async;
 };
 
@@ -105,6 +108,8 @@ struct qp_slot {
 	spinlock send_lock, receive_lock;
 	/* Written under both locks. */
 	struct qp *qp;
+	/* On iWARP, the id whose connection the QP carries. */
+	struct cm_id *stream;
 	char own_cache_lines[96];
 };
 
@@ -115,18 +120,28 @@ struct qp {
 	_Atomic enum ibv_qp_state state;
 	/* Written under both locks. */
 	struct ibv_qp_attr attr;
+	struct port *port;
 	struct path path;
-	bool signal_all;
+	bool signal_all, ece_is_set;
+	uint32_t ece_wanted, ece_in_effect;
+	/* A flush has been asked for, and the send queue has yet to do it. */
+	atomic_bool flush_due;
 
 	/* Under the send lock. */
 	struct pending_send *first_pending, *last_pending;
 	uint32_t sends_posted, sends_finished;
 	atomic_uint sends_freed;
+	/* Pending requests that have not completed, and reads and atomics that no fence follows. */
+	uint32_t uncompleted, unfenced_fetches;
+	/* Under flush-unsignalled: the sends that ended silently since the last completion. */
+	uint64_t *silent_ids;
+	uint32_t silent_count;
 
 	/* Under the receive lock. */
 	struct receive_queue receives;
 	struct waitlist waiters;
-	bool heard_from_peer;
+	bool heard_from_peer, holds_shared_receive;
+	uint64_t held_wr_id;
 
 	atomic_int groups;
 	struct event_source async;
@@ -143,9 +158,14 @@ struct buffer {
 #define MUST_WAIT (-1)
 
 /* device.c */
-struct ibv_context *shared_context(void);
+extern _Atomic uint64_t device_opens[MAX_PORTS];
+unsigned device_index(const struct ibv_device *device);
+/* False, with errno set, if there is none. */
+bool any_device(void);
+struct ibv_context *shared_context(unsigned device);
 void raise_async(struct ibv_context *context, struct ibv_async_event event);
-void raise_everywhere(struct ibv_async_event event);
+/* On each context of the port's device, or of every device if there is no port. */
+void raise_everywhere(const struct port *port, enum ibv_event_type type);
 /* Drops an object's unread async events and awaits the rest: EBUSY or 0. */
 int retire_async(struct ibv_context *context, struct event_source *source, const char *call);
 
@@ -164,7 +184,31 @@ static inline void hold_pd(struct ibv_pd *pd, int change)
 	((struct pd *)pd)->users += change;
 }
 
-/* memory.c: these return NULL or false for a bad key, domain, range or access. */
+/* device_memory.c */
+struct simnic_memory device_alloc(size_t size);
+/* Where the NIC reaches a range of device memory, or NULL. The second sets errno. */
+void *peer_memory_view(const void *address, size_t length);
+void *dmabuf_view(int fd, uint64_t offset, size_t length);
+
+/* faults.c */
+extern atomic_bool completions_lost, last_wqe_is_slow;
+void kill_device(void);
+void remove_device(void);
+void fail_qps(void);
+void fail_srqs(void);
+void fail_cqs(void);
+/* What a QP does to its SRQ as it enters the error state. Needs the receive lock. */
+void qp_leave_srq(struct qp *qp);
+
+/* srq.c */
+void srq_fail_all(void);
+
+/* cm_stream.c: needs every verbs lock released. */
+void end_stream_of(uint32_t qp_num);
+
+/* memory.c */
+uint64_t regions_with(unsigned access);
+/* These return NULL or false for a bad key, domain, range or access. */
 void *map_remote(struct ibv_pd *pd, uint32_t rkey, uint64_t address, uint64_t length,
 		 unsigned access);
 bool map_local(struct ibv_pd *pd, const struct ibv_sge *list, int count, unsigned access,
@@ -186,6 +230,7 @@ int cq_arm(struct ibv_cq *cq, int solicited_only);
 void cqe_init(struct cqe *cqe, struct qp *qp, uint64_t wr_id, enum ibv_wc_status status,
 	      bool is_receive);
 void cq_push(const struct cqe *cqe, bool solicited);
+void cq_fail(struct cq *cq);
 void cq_drop_entries(struct ibv_cq *cq, struct qp *qp);
 
 /* qp.c */
@@ -199,11 +244,14 @@ void qp_lock_both(struct qp *qp);
 void qp_unlock_both(struct qp *qp);
 void qp_for_each(void (*visit)(uint32_t qp_num));
 void qp_raise(struct qp *qp, enum ibv_event_type type);
+size_t qp_describe_all(struct simnic_qp *list, size_t room);
 
 /* qp_state.c */
 /* Needs the receive lock, and a later wake_noted to flush the sends. */
 void qp_enter_error(struct qp *qp);
 void qp_force_error(uint32_t qp_num);
+/* Whether work that is posted to a QP in error waits for the next ibv_modify_qp. */
+bool qp_flushes_lazily(const struct qp *qp);
 /* Forgets all work and completions. Needs both locks. */
 void qp_reset(struct qp *qp);
 
@@ -242,9 +290,11 @@ int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_w
 /* Consumes a receive and returns its status, or MUST_WAIT. Both need the receive lock. */
 int receive_message(struct qp *qp, const struct arrival *arrival);
 void flush_receives(struct qp *qp);
+/* Takes an SRQ's oldest receive, if it has one. */
+bool srq_take(struct srq *srq, uint64_t *wr_id);
 
 /* path.c: 0, or the errno for an address vector that the device refuses. */
-int path_resolve(struct path *path, const struct ibv_ah_attr *attr);
+int path_resolve(struct path *path, const struct ibv_context *context, const struct ibv_ah_attr *attr);
 
 /* rc.c and ud.c: run one request under the send lock, and return its outcome. */
 int rc_execute(struct qp *qp, const struct ibv_send_wr *wr, const struct buffer *local);

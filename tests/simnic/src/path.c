@@ -12,15 +12,15 @@ static struct port *destination(const struct ibv_ah_attr *attr)
 	return NULL;
 }
 
-int path_resolve(struct path *path, const struct ibv_ah_attr *attr)
+int path_resolve(struct path *path, const struct ibv_context *context, const struct ibv_ah_attr *attr)
 {
-	struct port *from = port_by_number(attr->port_num);
+	struct port *from = port_of(context, attr->port_num);
 
 	if (!from)
 		return violation(EINVAL, "an address vector names port %u", attr->port_num);
 	if (!attr->is_global && !profile.ib)
 		return violation(EINVAL, "an address vector lacks the GRH that its port requires");
-	if (attr->is_global && attr->grh.sgid_index >= from->gid_count)
+	if (attr->is_global && (attr->grh.sgid_index >= from->gid_count || !from->gids[attr->grh.sgid_index].port_num))
 		return violation(EINVAL, "an address vector names the empty GID entry %u",
 				 attr->grh.sgid_index);
 	if (attr->is_global) {
@@ -40,7 +40,9 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	struct path path;
 	int error = enter(SIMNIC_ibv_create_ah);
 
-	if (error || (error = path_resolve(&path, attr)))
+	if (!error && profile.no_ud)
+		error = EOPNOTSUPP;
+	if (error || (error = path_resolve(&path, pd->context, attr)))
 		return fail_null(error);
 
 	struct ah *ah = object_new(SIMNIC_AH, sizeof(*ah));

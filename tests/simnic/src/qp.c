@@ -54,22 +54,41 @@ void qp_raise(struct qp *qp, enum ibv_event_type type)
 		    (struct ibv_async_event){ .element.qp = &qp->ibv, .event_type = type });
 }
 
+size_t qp_describe_all(struct simnic_qp *list, size_t room)
+{
+	size_t count = 0;
+
+	for (uint32_t index = 0; index < qp_table.used; index++) {
+		struct qp *qp = qp_lock_receives(((struct slot *)table_slot(&qp_table, index))->number);
+
+		if (!qp)
+			continue;
+		if (count < room) {
+			list[count] = (struct simnic_qp){ qp->ibv.qp_num, qp->ibv.qp_type, qp->ece_in_effect, qp->attr };
+			list[count].attr.qp_state = qp->state;
+		}
+		count++;
+		spin_unlock(&qp->slot->receive_lock);
+	}
+	return count;
+}
+
 /* Programs probe a device's limits by asking for too much, so that breaks no rule. */
 static int check_request(const struct ibv_pd *pd, const struct ibv_qp_init_attr *init)
 {
 	const struct ibv_qp_cap *cap = &init->cap;
 
-	if (init->qp_type != IBV_QPT_RC && init->qp_type != IBV_QPT_UD)
+	if (init->qp_type != IBV_QPT_RC && (init->qp_type != IBV_QPT_UD || profile.no_ud))
 		return EOPNOTSUPP;
 	if (!init->send_cq || !init->recv_cq)
 		return violation(EINVAL, "ibv_create_qp: a CQ is missing");
 	if (init->send_cq->context != pd->context || init->recv_cq->context != pd->context ||
 	    (init->srq && init->srq->context != pd->context))
 		return violation(EINVAL, "ibv_create_qp: a CQ or SRQ of another context");
-	if (cap->max_send_wr > MAX_WR || cap->max_send_sge > profile.max_sge ||
-	    (cap->max_inline_data > MAX_INLINE && !profile.no_inline))
+	if (cap->max_send_wr > profile.max.wr || cap->max_send_sge > profile.max.sge ||
+	    (cap->max_inline_data > profile.max.inline_data && !profile.no_inline))
 		return EINVAL;
-	if (!init->srq && (cap->max_recv_wr > MAX_WR || cap->max_recv_sge > profile.max_sge))
+	if (!init->srq && (cap->max_recv_wr > profile.max.wr || cap->max_recv_sge > profile.max.sge))
 		return EINVAL;
 	return 0;
 }
@@ -87,8 +106,10 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
 	int error = enter(SIMNIC_ibv_create_qp);
 
-	if (error || (error = check_request(pd, init)))
+	if (error)
 		return fail_null(error);
+	if ((error = check_request(pd, init)))
+		return error == EINVAL && profile.silent_errno ? NULL : fail_null(error);
 
 	struct qp_slot *slot = table_claim(&qp_table, reuse_qp_numbers);
 
@@ -115,6 +136,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 	qp->slot = slot;
 	qp->attr.cap = init->cap;
 	qp->signal_all = init->sq_sig_all;
+	if (profile.flush_unsignalled)
+		qp->silent_ids = heap_alloc((init->cap.max_send_wr + 1) * sizeof(*qp->silent_ids));
 	receive_queue_init(&qp->receives, init->cap.max_recv_wr, init->cap.max_recv_sge);
 	hold_parents(&qp->ibv, 1);
 
@@ -137,12 +160,15 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 	qp_reset(qp);
 	qp->slot->qp = NULL;
 	qp_unlock_both(qp);
+	if (profile.iwarp)
+		end_stream_of(ibv->qp_num);
 	if (retire_async(ibv->context, &qp->async, __func__))
 		return errno;
 
 	table_release(&qp_table, &qp->slot->slot);
 	hold_parents(ibv, -1);
 	heap_free(qp->receives.ring);
+	heap_free(qp->silent_ids);
 	object_free(SIMNIC_QP, qp);
 	return 0;
 }

@@ -43,11 +43,11 @@ static const struct masks *masks_for(const struct qp *qp, enum ibv_qp_state to)
 }
 
 /* The attributes whose values the device cannot take. */
-static int out_of_range(const struct ibv_qp_attr *attr, int mask)
+static int out_of_range(const struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 #define UNLESS(bit, valid) (mask & (bit) && !(valid) ? (bit) : 0)
-	return UNLESS(IBV_QP_PORT, port_by_number(attr->port_num)) |
-	       UNLESS(IBV_QP_PKEY_INDEX, attr->pkey_index == 0) |
+	return UNLESS(IBV_QP_PORT, port_of(qp->ibv.context, attr->port_num)) |
+	       UNLESS(IBV_QP_PKEY_INDEX, attr->pkey_index < pkey_count()) |
 	       UNLESS(IBV_QP_PATH_MTU, attr->path_mtu >= IBV_MTU_256 && attr->path_mtu <= profile.mtu) |
 	       UNLESS(IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic <= MAX_RD_ATOMIC) |
 	       UNLESS(IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic <= MAX_RD_ATOMIC) |
@@ -62,6 +62,7 @@ static void store(struct ibv_qp_attr *kept, const struct ibv_qp_attr *attr, int 
 {
 #define STORE(bit, field) if (mask & (bit)) kept->field = attr->field
 	STORE(IBV_QP_PORT, port_num);
+	STORE(IBV_QP_PKEY_INDEX, pkey_index);
 	STORE(IBV_QP_ACCESS_FLAGS, qp_access_flags);
 	STORE(IBV_QP_QKEY, qkey);
 	STORE(IBV_QP_AV, ah_attr);
@@ -78,16 +79,28 @@ static void store(struct ibv_qp_attr *kept, const struct ibv_qp_attr *attr, int 
 #undef STORE
 }
 
+static void flush(struct qp *qp)
+{
+	flush_receives(qp);
+	qp->flush_due = true;
+	waitlist_add(&noted, qp->ibv.qp_num);
+}
+
 void qp_enter_error(struct qp *qp)
 {
 	if (qp->state == IBV_QPS_ERR)
 		return;
 	qp->state = IBV_QPS_ERR;
-	flush_receives(qp);
+	flush(qp);
 	if (qp->ibv.srq)
-		qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
-	waitlist_add(&noted, qp->ibv.qp_num);
+		qp_leave_srq(qp);
 	note_waiters(&qp->waiters);
+}
+
+bool qp_flushes_lazily(const struct qp *qp)
+{
+	/* irdma's library asks for another flush, if the program has told it of the error. */
+	return profile.lazy_flush && !(profile.reflush && qp->ibv.state == IBV_QPS_ERR);
 }
 
 void qp_force_error(uint32_t qp_num)
@@ -105,12 +118,46 @@ void qp_reset(struct qp *qp)
 {
 	qp->state = IBV_QPS_RESET;
 	qp->heard_from_peer = false;
+	qp->flush_due = false;
+	/* The buffer of a message that had half arrived is lost. */
+	if (qp->holds_shared_receive)
+		((struct srq *)qp->ibv.srq)->queue.polled++;
+	qp->holds_shared_receive = false;
 	drop_pending_sends(qp);
 	cq_drop_entries(qp->ibv.send_cq, qp);
 	cq_drop_entries(qp->ibv.recv_cq, qp);
 	qp->sends_posted = qp->sends_finished = qp->sends_freed = 0;
 	qp->receives.count = qp->receives.posted = qp->receives.polled = 0;
 	note_waiters(&qp->waiters);
+}
+
+static void enter_state(struct qp *qp, enum ibv_qp_state to)
+{
+	if (to == IBV_QPS_ERR && qp->state == IBV_QPS_ERR) {
+		flush(qp);
+	} else if (to == IBV_QPS_ERR) {
+		qp_enter_error(qp);
+	} else if (to == IBV_QPS_RESET) {
+		qp_reset(qp);
+	} else {
+		qp->state = to;
+		note_waiters(&qp->waiters);
+	}
+	qp->ibv.state = to;
+}
+
+/* An iWARP QP has no attributes of a path. Only a connection makes it ready, and only once. */
+static int modify_stream(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	if (!(mask & IBV_QP_STATE))
+		return 0;
+	if (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_SQD)
+		enter_state(qp, IBV_QPS_ERR);
+	else if (attr->qp_state < IBV_QPS_RTS && qp->state < IBV_QPS_RTS)
+		enter_state(qp, attr->qp_state);
+	else if (attr->qp_state != qp->state)
+		return EINVAL;
+	return 0;
 }
 
 static int modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
@@ -131,26 +178,22 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 	int missing = masks->required & ~mask;
 	int forbidden = mask & ~(masks->required | masks->optional | IBV_QP_STATE);
-	int invalid = out_of_range(attr, mask);
+	int invalid = out_of_range(qp, attr, mask);
 
 	if (missing || forbidden || invalid)
 		return violation(EINVAL,
 				 "ibv_modify_qp: from state %d to %d, attributes %#x are missing, "
 				 "%#x not allowed and %#x out of range",
 				 from, to, missing, forbidden, invalid);
-	if (mask & IBV_QP_AV && (error = path_resolve(&qp->path, &attr->ah_attr)))
+	if (mask & IBV_QP_AV && (error = path_resolve(&qp->path, qp->ibv.context, &attr->ah_attr)))
 		return error;
 
 	store(&qp->attr, attr, mask);
-	if (to == IBV_QPS_ERR) {
-		qp_enter_error(qp);
-	} else if (to == IBV_QPS_RESET) {
-		qp_reset(qp);
-	} else {
-		qp->state = to;
-		note_waiters(&qp->waiters);
-	}
-	qp->ibv.state = to;
+	if (mask & IBV_QP_PORT)
+		qp->port = port_of(qp->ibv.context, attr->port_num);
+	if (to == IBV_QPS_INIT || to == IBV_QPS_RTR)
+		qp->ece_in_effect = qp->ece_wanted;
+	enter_state(qp, to);
 	return 0;
 }
 
@@ -161,7 +204,7 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 	if (enter(SIMNIC_ibv_modify_qp))
 		return errno;
 	qp_lock_both(qp);
-	int error = modify(qp, attr, mask);
+	int error = profile.iwarp ? modify_stream(qp, attr, mask) : modify(qp, attr, mask);
 
 	qp_unlock_both(qp);
 	return error ? fail_code(error) : 0;

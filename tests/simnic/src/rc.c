@@ -29,6 +29,8 @@ static int send_message(struct qp *qp, struct qp *peer, const struct ibv_send_wr
 	case IBV_WC_SUCCESS:
 		return IBV_WC_SUCCESS;
 	case MUST_WAIT:
+		if (profile.iwarp)
+			return refuse(peer, IBV_WC_REM_INV_REQ_ERR);
 		return qp->attr.rnr_retry == RETRY_FOR_EVER ? MUST_WAIT : IBV_WC_RNR_RETRY_EXC_ERR;
 	case IBV_WC_LOC_LEN_ERR:
 		return IBV_WC_REM_INV_REQ_ERR;
@@ -83,7 +85,8 @@ static bool connected(const struct qp *qp, const struct qp *peer)
 
 	return (state == IBV_QPS_RTR || state == IBV_QPS_RTS) &&
 	       peer->attr.dest_qp_num == qp->ibv.qp_num && peer->path.from == qp->path.to &&
-	       peer->path.to == qp->path.from && !((peer->attr.rq_psn ^ qp->attr.sq_psn) & PSN_MASK);
+	       peer->path.to == qp->path.from && peer->attr.pkey_index == qp->attr.pkey_index &&
+	       !((peer->attr.rq_psn ^ qp->attr.sq_psn) & PSN_MASK);
 }
 
 static int respond(struct qp *qp, struct qp *peer, const struct ibv_send_wr *wr,

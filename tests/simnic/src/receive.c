@@ -36,6 +36,8 @@ static int append(struct receive_queue *queue, struct ibv_recv_wr **next)
 	for (const struct ibv_recv_wr *wr; (wr = *next); *next = wr->next) {
 		if (unlikely((uint32_t)wr->num_sge > queue->max_sge))
 			return violation(EINVAL, "a receive has too many SGEs");
+		if (unlikely(!wr->num_sge && profile.needs_sge))
+			return violation(EINVAL, "a receive has no SGE");
 		if (unlikely(queue->posted - peek(queue->polled) >= queue->depth))
 			return violation(ENOMEM, "all %u receive slots are taken", queue->depth);
 
@@ -60,17 +62,30 @@ void flush_receives(struct qp *qp)
 	}
 }
 
+bool srq_take(struct srq *srq, uint64_t *wr_id)
+{
+	spin_lock(&srq->lock);
+	bool any = srq->queue.count;
+
+	if (any)
+		*wr_id = take_oldest(&srq->queue)->wr_id;
+	spin_unlock(&srq->lock);
+	return any;
+}
+
 int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct qp *qp = (struct qp *)ibv;
 	int error = enter_fast(SIMNIC_ibv_post_recv);
 
 	spin_lock(&qp->slot->receive_lock);
-	if (unlikely(ibv->srq || peek(qp->state) == IBV_QPS_RESET))
+	if (unlikely(ibv->srq || (peek(qp->state) == IBV_QPS_RESET && !profile.iwarp)))
 		error = violation(EINVAL, "ibv_post_recv: the QP has an SRQ or is in RESET");
+	if (unlikely(peek(qp->state) == IBV_QPS_ERR) && profile.refuse_late_posts)
+		error = -EINVAL;
 	if (!error)
 		error = append(&qp->receives, &wr);
-	if (unlikely(peek(qp->state) == IBV_QPS_ERR))
+	if (unlikely(peek(qp->state) == IBV_QPS_ERR) && !qp_flushes_lazily(qp))
 		flush_receives(qp);
 	note_waiters(&qp->waiters);
 	spin_unlock(&qp->slot->receive_lock);
@@ -163,7 +178,8 @@ static int consume(struct qp *qp, struct receive_queue *queue, struct ibv_pd *pd
 static int consume_shared(struct qp *qp, struct srq *srq, const struct arrival *arrival)
 {
 	spin_lock(&srq->lock);
-	int status = consume(qp, &srq->queue, srq->ibv.pd, arrival);
+	int status = unlikely(peek(srq->failed)) ? IBV_WC_LOC_QP_OP_ERR :
+						   consume(qp, &srq->queue, srq->ibv.pd, arrival);
 
 	if (unlikely(status == MUST_WAIT) && qp->ibv.qp_type == IBV_QPT_RC)
 		waitlist_add(&srq->waiters, arrival->sender);

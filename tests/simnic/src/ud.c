@@ -82,7 +82,7 @@ void ud_deliver(uint32_t qp_num, const struct port *port, uint32_t qkey,
 	enum ibv_qp_state state = peek(qp->state);
 
 	if (qp->ibv.qp_type == IBV_QPT_UD && state >= IBV_QPS_RTR && state != IBV_QPS_ERR &&
-	    qp->attr.qkey == qkey && qp->attr.port_num == port->number && !peek(port->down))
+	    qp->attr.qkey == qkey && qp->port == port && !peek(port->down))
 		receive_message(qp, arrival);
 	spin_unlock(&qp->slot->receive_lock);
 }
@@ -98,7 +98,7 @@ int ud_execute(struct qp *qp, const struct ibv_send_wr *wr, const struct buffer 
 		violation(EMSGSIZE, "ibv_post_send: a datagram is longer than the MTU");
 		return IBV_WC_LOC_LEN_ERR;
 	}
-	if (unlikely(path->from->number != qp->attr.port_num)) {
+	if (unlikely(path->from != qp->port)) {
 		violation(EINVAL, "ibv_post_send: the address handle is for another port");
 		return IBV_WC_LOC_QP_OP_ERR;
 	}
