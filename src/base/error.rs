@@ -1,52 +1,81 @@
 //! The one error type: a positive libfabric error number.
 
+use std::num::NonZeroI32;
 use std::{fmt, io};
-
-use crate::ffi::sys;
 
 /// An `FI_E*` code. Below 256 these are the system's own `errno` values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Error(std::num::NonZeroI32);
+pub struct Error(NonZeroI32);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+macro_rules! codes {
+    ($($name:ident = $number:expr $(=> $text:literal)?,)+) => {
+        #[allow(dead_code)]
+        impl Error {
+            $(pub const $name: Self = Self::new($number);)+
+
+            /// The meaning of a code that is libfabric's own.
+            fn text(self) -> Option<&'static str> {
+                match self {
+                    $($(Self::$name => Some($text),)?)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    ACCES = libc::EACCES,
+    ADDRINUSE = libc::EADDRINUSE,
+    ADDRNOTAVAIL = libc::EADDRNOTAVAIL,
+    AGAIN = libc::EAGAIN,
+    ALREADY = libc::EALREADY,
+    BUSY = libc::EBUSY,
+    CANCELED = libc::ECANCELED,
+    CONNABORTED = libc::ECONNABORTED,
+    CONNREFUSED = libc::ECONNREFUSED,
+    CONNRESET = libc::ECONNRESET,
+    FAULT = libc::EFAULT,
+    HOSTUNREACH = libc::EHOSTUNREACH,
+    INTR = libc::EINTR,
+    INVAL = libc::EINVAL,
+    IO = libc::EIO,
+    MSGSIZE = libc::EMSGSIZE,
+    NODATA = libc::ENODATA,
+    NODEV = libc::ENODEV,
+    NOENT = libc::ENOENT,
+    NOMEM = libc::ENOMEM,
+    NOMSG = libc::ENOMSG,
+    NOPROTOOPT = libc::ENOPROTOOPT,
+    NOSPC = libc::ENOSPC,
+    NOSYS = libc::ENOSYS,
+    NOTCONN = libc::ENOTCONN,
+    OPNOTSUPP = libc::EOPNOTSUPP,
+    PROTO = libc::EPROTO,
+    REMOTEIO = libc::EREMOTEIO,
+    SHUTDOWN = libc::ESHUTDOWN,
+    TIMEDOUT = libc::ETIMEDOUT,
+
+    OTHER = 256 => "Internal error",
+    TOOSMALL = 257 => "The buffer is too small",
+    OPBADSTATE = 258 => "The object is not in a state for this call",
+    AVAIL = 259 => "An error entry is waiting",
+    BADFLAGS = 260 => "Unsupported flags",
+    NOEQ = 261 => "No event queue is bound",
+    DOMAIN = 262 => "The object is of another domain",
+    NOCQ = 263 => "No completion queue is bound",
+    TRUNC = 265 => "The message was truncated",
+    NOKEY = 266 => "No such key",
+    NOAV = 267 => "No address vector is bound",
+    OVERRUN = 268 => "The queue has overflowed",
+}
+
 impl Error {
-    pub const ACCES: Self = Self::new(libc::EACCES);
-    pub const ADDRINUSE: Self = Self::new(libc::EADDRINUSE);
-    pub const ADDRNOTAVAIL: Self = Self::new(libc::EADDRNOTAVAIL);
-    pub const AGAIN: Self = Self::new(libc::EAGAIN);
-    pub const BUSY: Self = Self::new(libc::EBUSY);
-    pub const CANCELED: Self = Self::new(libc::ECANCELED);
-    pub const CONNABORTED: Self = Self::new(libc::ECONNABORTED);
-    pub const CONNREFUSED: Self = Self::new(libc::ECONNREFUSED);
-    pub const INTR: Self = Self::new(libc::EINTR);
-    pub const INVAL: Self = Self::new(libc::EINVAL);
-    pub const IO: Self = Self::new(libc::EIO);
-    pub const MSGSIZE: Self = Self::new(libc::EMSGSIZE);
-    pub const NODATA: Self = Self::new(libc::ENODATA);
-    pub const NODEV: Self = Self::new(libc::ENODEV);
-    pub const NOMEM: Self = Self::new(libc::ENOMEM);
-    pub const NOPROTOOPT: Self = Self::new(libc::ENOPROTOOPT);
-    pub const NOSPC: Self = Self::new(libc::ENOSPC);
-    pub const NOSYS: Self = Self::new(libc::ENOSYS);
-    pub const NOTCONN: Self = Self::new(libc::ENOTCONN);
-    pub const OPNOTSUPP: Self = Self::new(libc::EOPNOTSUPP);
-    pub const TIMEDOUT: Self = Self::new(libc::ETIMEDOUT);
-
-    pub const AVAIL: Self = Self::new(sys::FI_EAVAIL as i32);
-    pub const BADFLAGS: Self = Self::new(sys::FI_EBADFLAGS as i32);
-    pub const DOMAIN: Self = Self::new(sys::FI_EDOMAIN as i32);
-    pub const NOAV: Self = Self::new(sys::FI_ENOAV as i32);
-    pub const NOCQ: Self = Self::new(sys::FI_ENOCQ as i32);
-    pub const NOEQ: Self = Self::new(sys::FI_ENOEQ as i32);
-    pub const OPBADSTATE: Self = Self::new(sys::FI_EOPBADSTATE as i32);
-    pub const OTHER: Self = Self::new(sys::FI_EOTHER as i32);
-    pub const TOOSMALL: Self = Self::new(sys::FI_ETOOSMALL as i32);
-    pub const TRUNC: Self = Self::new(sys::FI_ETRUNC as i32);
-
     /// From an error number of either sign. A failure that left no number is `FI_EIO`.
     pub const fn new(number: i32) -> Self {
-        match std::num::NonZeroI32::new(number.saturating_abs()) {
+        match NonZeroI32::new(number.saturating_abs()) {
             Some(number) => Self(number),
             None => Self::new(libc::EIO),
         }
@@ -69,10 +98,30 @@ impl From<io::Error> for Error {
     }
 }
 
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self::new(errno.raw_os_error())
+    }
+}
+
+impl From<std::collections::TryReserveError> for Error {
+    fn from(_: std::collections::TryReserveError) -> Self {
+        Self::NOMEM
+    }
+}
+
+impl From<hashbrown::TryReserveError> for Error {
+    fn from(_: hashbrown::TryReserveError) -> Self {
+        Self::NOMEM
+    }
+}
+
 impl fmt::Display for Error {
+    /// Allocates nothing, so that running out of memory can be logged.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // SAFETY: `fi_strerror` takes any number and returns a terminated string, never NULL.
-        let text = unsafe { std::ffi::CStr::from_ptr(sys::fi_strerror(self.number())) };
-        f.write_str(&text.to_string_lossy())
+        match self.text() {
+            Some(text) => f.write_str(text),
+            None => errno::Errno(self.number()).fmt(f),
+        }
     }
 }

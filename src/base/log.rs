@@ -1,45 +1,110 @@
-//! Logging through libfabric, so that `FI_LOG_LEVEL` and `FI_LOG_PROV` apply.
+//! Log lines. Each is one line of bounded length, whatever text a program or peer put into it, and
+//! writing it allocates nothing.
 
-use std::ffi::CString;
-use std::fmt;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::ffi::CStr;
+use std::fmt::{self, Write};
+use std::io::{self, Write as _};
+use std::sync::OnceLock;
 
-use crate::ffi::sys;
+use arrayvec::ArrayString;
 
-static PROVIDER: AtomicPtr<sys::fi_provider> = AtomicPtr::new(std::ptr::null_mut());
+/// libfabric's `enum fi_log_level`.
+#[derive(Clone, Copy)]
+#[allow(non_camel_case_types, dead_code)]
+pub enum Level {
+    FI_LOG_WARN = 0,
+    FI_LOG_INFO = 2,
+    FI_LOG_DEBUG = 3,
+}
 
-/// Starts logging in `provider`'s name. Until then, lines are dropped.
-///
-/// # Safety
-/// `provider` stays valid for the life of the process.
-pub unsafe fn start(provider: *mut sys::fi_provider) {
-    PROVIDER.store(provider, Ordering::Release);
+/// libfabric's `enum fi_log_subsys`.
+#[derive(Clone, Copy)]
+#[allow(non_camel_case_types, dead_code)]
+pub enum Subsystem {
+    FI_LOG_CORE,
+    FI_LOG_FABRIC,
+    FI_LOG_DOMAIN,
+    FI_LOG_EP_CTRL,
+    FI_LOG_EP_DATA,
+    FI_LOG_AV,
+    FI_LOG_CQ,
+    FI_LOG_EQ,
+    FI_LOG_MR,
+    FI_LOG_CNTR,
+}
+
+/// Where lines go.
+pub trait Logger: Send + Sync {
+    fn enabled(&self, level: Level, subsystem: Subsystem) -> bool;
+    fn write(&self, level: Level, subsystem: Subsystem, module: &CStr, line: u32, text: &CStr);
+}
+
+/// Lines are dropped until this is set.
+pub static LOGGER: OnceLock<Box<dyn Logger>> = OnceLock::new();
+
+/// libfabric cuts a line at 1,024 bytes, which would lose its end of line.
+const MAX_LINE: usize = 960;
+const CUT: &str = "...";
+
+/// Text with every character that could end a line, or steer a terminal, spelled out.
+#[derive(Default)]
+struct Line(ArrayString<{ MAX_LINE + CUT.len() + 1 }>);
+
+impl Line {
+    fn of(text: fmt::Arguments<'_>, end: char) -> Self {
+        let mut line = Self::default();
+        if line.write_fmt(text).is_err() {
+            line.0.push_str(CUT);
+        }
+        line.0.push(end);
+        line
+    }
+
+    fn push(&mut self, character: char) -> fmt::Result {
+        let fits = self.0.len() + character.len_utf8() <= MAX_LINE;
+        fits.then(|| self.0.push(character)).ok_or(fmt::Error)
+    }
+
+    fn as_c_str(&self) -> &CStr {
+        CStr::from_bytes_until_nul(self.0.as_bytes()).unwrap_or_default()
+    }
+}
+
+impl Write for Line {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.chars().try_for_each(|character| {
+            if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
+                character.escape_default().try_for_each(|character| self.push(character))
+            } else {
+                self.push(character)
+            }
+        })
+    }
 }
 
 #[cold]
 #[inline(never)]
-pub fn write(level: u32, subsystem: u32, module: &str, line: u32, text: fmt::Arguments<'_>) {
-    let provider = PROVIDER.load(Ordering::Acquire);
-    // SAFETY: `start` was given a provider that stays valid.
-    if provider.is_null() || unsafe { sys::fi_log_enabled(provider, level, subsystem) } == 0 {
-        return;
+pub fn write(level: Level, subsystem: Subsystem, path: &str, line: u32, text: fmt::Arguments<'_>) {
+    if let Some(logger) = LOGGER.get().filter(|logger| logger.enabled(level, subsystem)) {
+        let module = path.split_once("::").map_or(path, |(_, module)| module);
+        let (module, text) = (Line::of(format_args!("{module}"), '\0'), Line::of(text, '\0'));
+        logger.write(level, subsystem, module.as_c_str(), line, text.as_c_str());
     }
-    let terminated = |text: &str| CString::new(text.replace('\0', "\\0")).unwrap_or_default();
-    let place = terminated(module.split_once("::").map_or(module, |(_, rest)| rest));
-    let text = terminated(&text.to_string());
-    // SAFETY: the strings are terminated, and the format takes exactly the one that follows it.
-    unsafe {
-        let format = c"%s\n".as_ptr();
-        sys::fi_log(provider, level, subsystem, place.as_ptr(), line as i32, format, text.as_ptr());
-    }
+}
+
+/// One line on standard error, whatever the log level, for a mistake that no call can report.
+pub fn alert(text: fmt::Arguments<'_>) {
+    let line = Line::of(format_args!("rustverbs: warning: {text}"), '\n');
+    // A program may have closed its standard error.
+    let _ = io::stderr().write_all(line.0.as_bytes());
 }
 
 /// `log!(FI_LOG_INFO, FI_LOG_CORE, "format", ...)` writes one line.
 macro_rules! log {
     ($level:ident, $subsystem:ident, $($text:tt)+) => {
         $crate::base::log::write(
-            $crate::ffi::sys::$level,
-            $crate::ffi::sys::$subsystem,
+            $crate::base::log::Level::$level,
+            $crate::base::log::Subsystem::$subsystem,
             module_path!(),
             line!(),
             format_args!($($text)+),
@@ -58,3 +123,15 @@ macro_rules! refuse {
 }
 
 pub(crate) use {log, refuse};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_escaped_and_cut() {
+        let line = |text: &str| Line::of(format_args!("{text}"), '\n').0.to_string();
+        assert_eq!(line("é\r\n\0\x1b\u{85}\u{2028}"), "é\\r\\n\\u{0}\\u{1b}\\u{85}\\u{2028}\n");
+        assert_eq!(line(&"é".repeat(MAX_LINE)), "é".repeat(MAX_LINE / 2) + "...\n");
+    }
+}

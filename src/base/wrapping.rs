@@ -2,6 +2,9 @@
 
 use std::ops::{Index, IndexMut};
 
+use super::alloc::try_boxed_slice;
+use super::error::Result;
+
 /// A power of two of elements, so an index is a sequence number's low bits.
 pub struct WrappingArray<T> {
     elements: Box<[T]>,
@@ -13,6 +16,11 @@ impl<T: Default> WrappingArray<T> {
     pub fn new(len: u32) -> Self {
         let len = len.checked_next_power_of_two().unwrap_or(1 << 31);
         Self { elements: (0..len).map(|_| T::default()).collect(), mask: len - 1 }
+    }
+
+    pub fn try_new(len: u32) -> Result<Self> {
+        let len = len.checked_next_power_of_two().unwrap_or(1 << 31);
+        Ok(Self { elements: try_boxed_slice(len as usize, |_| T::default())?, mask: len - 1 })
     }
 
     #[inline(always)]

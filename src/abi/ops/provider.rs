@@ -1,16 +1,15 @@
 //! The library's one export, `fi_prov_ini`, and the `fi_provider` that it returns.
 
 use std::cell::UnsafeCell;
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 use std::sync::Once;
 
 use crate::abi::convert::handle::{guard, status};
 use crate::abi::convert::info::{read_hints, read_text, write_list};
 use crate::base::error::Error;
-use crate::base::log;
 use crate::base::settings;
-use crate::ffi::sys;
+use crate::ffi::{log, sys};
 use crate::info::{self, Info, Query, version};
 
 /// The newest API whose structures and flags the provider has been checked against.
@@ -54,6 +53,7 @@ pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
         // SAFETY: `PROVIDER` is static, and libfabric has not seen it yet.
         START.call_once(|| unsafe {
             log::start(provider);
+            define_settings();
             let number = |text: &str| text.parse::<u32>().unwrap_or(0);
             let rank = if settings::replace_verbs() { REPLACEMENT_RANK } else { 0 };
             let major = rank + number(env!("CARGO_PKG_VERSION_MAJOR"));
@@ -61,7 +61,6 @@ pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
             (*provider).name = settings::provider_name().as_ptr();
             // A program that asks for more than this skips the provider.
             (*provider).fi_version = API_VERSION.max(sys::fi_version());
-            define_settings();
         });
         Ok(())
     });
@@ -69,38 +68,23 @@ pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
 }
 
 fn define_settings() {
-    for (name, kind, help) in settings::DEFINITIONS {
-        let help = CString::new(help).unwrap_or_default();
+    for (name, help) in settings::DEFINITIONS {
+        let (kind, format) = (sys::FI_PARAM_STRING, c"%s".as_ptr());
         // SAFETY: the strings are terminated and copied, and the format takes exactly `help`.
         unsafe {
-            sys::fi_param_define(
-                SETTINGS.0.get(),
-                name.as_ptr(),
-                kind,
-                c"%s".as_ptr(),
-                help.as_ptr(),
-            )
+            sys::fi_param_define(SETTINGS.0.get(), name.as_ptr(), kind, format, help.as_ptr())
         };
     }
+    settings::CONFIGURATION.get_or_init(|| configured);
 }
 
-/// A variable's text. The environment is read directly, because libfabric would make a number
-/// of anything; but only libfabric knows what its configuration file says.
-fn variable(name: &str) -> Option<String> {
-    settings::environment(name).or_else(|| {
-        let own = name.strip_prefix("FI_RUSTVERBS_")?.as_bytes();
-        let mut definitions = settings::DEFINITIONS.into_iter();
-        let (name, kind, _) =
-            definitions.find(|(name, ..)| name.to_bytes().eq_ignore_ascii_case(own))?;
-        let (mut text, mut number): (*const c_char, c_int) = (ptr::null(), 0);
-        let is_text = kind == sys::FI_PARAM_STRING;
-        let value = if is_text { (&raw mut text).cast() } else { (&raw mut number).cast() };
-        // SAFETY: `value` has the type that the setting was defined with.
-        unsafe {
-            (sys::fi_param_get(SETTINGS.0.get(), name.as_ptr(), value) == 0)
-                .then(|| read_text(text).unwrap_or_else(|| number.to_string()))
-        }
-    })
+fn configured(name: &CStr) -> Option<String> {
+    let mut text: *const c_char = ptr::null();
+    // SAFETY: every setting is defined as text, and one that has no value leaves `text` NULL.
+    unsafe {
+        sys::fi_param_get(SETTINGS.0.get(), name.as_ptr(), (&raw mut text).cast());
+        read_text(text)
+    }
 }
 
 unsafe extern "C" fn getinfo(
@@ -120,7 +104,7 @@ unsafe extern "C" fn getinfo(
             *results = write_list(&[Info::default()])?;
             return Ok(());
         }
-        settings::load(&variable);
+        settings::get();
         // SAFETY: as above.
         let hints =
             unsafe { read_hints(hints, api_version, flags, node.is_some() || service.is_some()) };

@@ -30,8 +30,9 @@ fn defaults_are_stocks() {
 #[test]
 fn own_variable_wins_unless_malformed() {
     let size = |own| read(&[("FI_RUSTVERBS_TX_SIZE", own), ("FI_VERBS_TX_SIZE", "64")]).0.tx_size;
-    assert_eq!(["32", " 32\t", "0x20", "040"].map(size), [32; 4]);
-    assert_eq!(["", "32k", "3 2", "-1", "0", "99999999999999999999"].map(size), [64; 6]);
+    assert_eq!(["32", " 32\t", "32\r", "+32", "0x20", "040", "'32'", "\" 32\""].map(size), [32; 8]);
+    assert_eq!(["2k", "2K", "2 kB", "2KiB", "02048", "2048b"].map(size), [2048; 6]);
+    assert_eq!(["", "2kk", "k", "3 2", "-1", "0", "2g", "99999999999999999999"].map(size), [64; 8]);
 }
 
 #[test]
@@ -40,7 +41,7 @@ fn warning_names_the_variable_and_its_value() {
     assert_eq!(settings.min_rnr_timer, 12);
     assert_eq!(
         warnings,
-        [r#"ignoring FI_VERBS_MIN_RNR_TIMER="32": expected a number from 0 to 31"#]
+        [r#"ignoring FI_VERBS_MIN_RNR_TIMER="32": it takes a number from 0 to 31"#]
     );
 }
 
@@ -53,28 +54,32 @@ fn name_server_is_off_under_mpi_unless_asked_for() {
 }
 
 #[test]
-fn lists_are_trimmed_and_an_empty_one_means_all() {
-    assert_eq!(read(&[("FI_VERBS_IFACE", " ib0, eth ,")]).0.interfaces, ["ib0", "eth"]);
-    assert!(read(&[("FI_VERBS_IFACE", "ib0"), ("FI_RUSTVERBS_IFACE", "")]).0.interfaces.is_empty());
-    assert_eq!(read(&[("FI_VERBS_IFACE", "ib0 ib1")]).1.len(), 1);
+fn a_filter_allows_all_only_if_it_says_so() {
+    let filter = |text| {
+        let (settings, warnings) = read(&[("FI_RUSTVERBS_IFACE", text), ("FI_VERBS_IFACE", "x")]);
+        (settings.interfaces.join("|"), warnings.len())
+    };
+    for text in [" ib0, eth ,", "ib0 eth", "ib0;eth*\r", "\"ib0,eth\"", "'ib0', 'eth'"] {
+        assert_eq!(filter(text), ("ib0|eth".into(), 0), "{text}");
+    }
+    assert_eq!(["", " ", "*", "ALL"].map(|text| filter(text).0), ["x", "x", "", ""]);
+    for text in [",", "^ib0", "**", "[ib0]"] {
+        assert_eq!(filter(text), (text.into(), 1));
+    }
 }
 
 #[test]
-fn cache_follows_libfabrics_variables() {
-    let (settings, _) = read(&[
-        ("FI_MR_CACHE_MONITOR", "Disabled"),
-        ("FI_MR_CACHE_MAX_COUNT", "0"),
-        ("FI_MR_CACHE_MAX_SIZE", "0x1000"),
-    ]);
-    assert!(!settings.mr_cache_enabled);
-    assert_eq!((settings.mr_cache_max_count, settings.mr_cache_max_size), (0, 4096));
+fn buffer_size_is_rxms() {
+    let size = |text| read(&[("FI_OFI_RXM_BUFFER_SIZE", text)]).0.rxm_buffer_size;
+    assert_eq!(["", "32768", "32k", "0", "big"].map(size), [16384, 32768, 32768, 104, 16384]);
 }
 
 #[test]
 fn every_definition_is_read() {
-    for (name, ..) in DEFINITIONS.iter().filter(|(name, ..)| *name != c"replace_verbs") {
+    for (name, _) in DEFINITIONS.iter().filter(|(name, _)| *name != c"replace_verbs") {
         let variable = format!("FI_RUSTVERBS_{}", name.to_string_lossy().to_uppercase());
-        assert_eq!(read(&[(&variable, "not valid")]).1.len(), 1, "{variable}");
+        assert_eq!(read(&[(&variable, "not valid!")]).1.len(), 1, "{variable}");
+        assert_eq!(read(&[(&variable, " \r")]), read(&[]), "{variable}");
     }
 }
 

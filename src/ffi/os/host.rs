@@ -1,4 +1,4 @@
-//! What the C library knows of this host: its memory, interfaces, services and routes.
+//! What the C library knows of this host: its interfaces, services and routes.
 
 use std::ffi::{CStr, CString};
 use std::net::{SocketAddr, UdpSocket};
@@ -6,14 +6,6 @@ use std::{ptr, slice};
 
 use crate::base::error::{Error, Result};
 use crate::proto::addr::SockAddr;
-
-/// Physical memory in bytes, shared out among the processors.
-pub fn memory_per_processor() -> usize {
-    // SAFETY: `sysconf` takes any name.
-    let value = |name| usize::try_from(unsafe { libc::sysconf(name) }).unwrap_or(0);
-    let pages = value(libc::_SC_PHYS_PAGES) / value(libc::_SC_NPROCESSORS_ONLN).max(1);
-    pages.saturating_mul(super::memory::page_size())
-}
 
 /// One IP address of an interface that is up.
 pub struct Interface {

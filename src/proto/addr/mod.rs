@@ -9,17 +9,24 @@ mod text;
 use std::net::{IpAddr, Ipv6Addr};
 
 use arrayvec::ArrayVec;
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 pub use sock::{IbAddr, SockAddr};
-pub use text::integer;
 
-use crate::ffi::sys;
+/// libfabric's `addr_format` for each layout.
+pub mod format {
+    pub const SOCKADDR_IN: u32 = 2;
+    pub const SOCKADDR_IN6: u32 = 3;
+    pub const SOCKADDR_IB: u32 = 4;
+    pub const IB_UD: u32 = 11;
+}
 
 /// The bytes of any address. `sockaddr_ib` is the longest.
 pub type Bytes = ArrayVec<u8, 48>;
 
 /// A port's global identifier. On RoCE it is one of the port's IP addresses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
@@ -38,7 +45,7 @@ impl Gid {
     }
 
     pub fn subnet_prefix(self) -> u64 {
-        u64::from_be_bytes(field(&self.0, 0))
+        (u128::from_be_bytes(self.0) >> 64) as u64
     }
 }
 
@@ -53,7 +60,8 @@ impl From<IpAddr> for Gid {
 
 /// `FI_ADDR_IB_UD`. Its integers are in host byte order, but for `pkey`, which is as
 /// `ibv_query_pkey` gives it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
 pub struct UdAddr {
     pub gid: Gid,
     pub qpn: u32,
@@ -71,28 +79,31 @@ impl UdAddr {
     pub const MULTICAST_QPN: u32 = 0xff_ffff;
 
     pub fn from_bytes(bytes: &[u8; Self::LEN]) -> Self {
-        Self {
-            gid: Gid(field(bytes, 0)),
-            qpn: u32::from_ne_bytes(field(bytes, 16)),
-            lid: u16::from_ne_bytes(field(bytes, 20)),
-            pkey: u16::from_ne_bytes(field(bytes, 22)),
-            service: u16::from_ne_bytes(field(bytes, 24)),
-            sl: bytes[26],
-            padding: field(bytes, 27),
-        }
+        transmute!(*bytes)
     }
 
     pub fn to_bytes(self) -> [u8; Self::LEN] {
-        let bytes = join(&[
-            &self.gid.0,
-            &self.qpn.to_ne_bytes(),
-            &self.lid.to_ne_bytes(),
-            &self.pkey.to_ne_bytes(),
-            &self.service.to_ne_bytes(),
-            &[self.sl],
-            &self.padding,
-        ]);
-        field(&bytes, 0)
+        transmute!(self)
+    }
+}
+
+/// What identifies a source: a host, and a QP number or port on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub host: [u64; 2],
+    pub number: u32,
+}
+
+impl Key {
+    #[inline(always)]
+    pub fn of_gid(gid: u128, number: u32) -> Self {
+        Self { host: [gid as u64, (gid >> 64) as u64], number }
+    }
+
+    /// No port has a GID with so many zeros, so these keys stay apart from the others.
+    #[inline(always)]
+    pub fn of_lid(lid: u16, qpn: u32) -> Self {
+        Self { host: [0, u64::from(lid) << 32], number: qpn }
     }
 }
 
@@ -111,7 +122,7 @@ impl Address {
     pub fn to_bytes(self) -> Bytes {
         match self {
             Self::Sock(addr) => addr.to_bytes(),
-            Self::Ud(addr) => join(&[&addr.to_bytes()]),
+            Self::Ud(addr) => bytes_of(&addr),
         }
     }
 
@@ -119,19 +130,11 @@ impl Address {
     pub fn format(self) -> u32 {
         match self {
             Self::Sock(addr) => addr.format(),
-            Self::Ud(_) => sys::FI_ADDR_IB_UD,
+            Self::Ud(_) => format::IB_UD,
         }
     }
 }
 
-/// The `N` bytes at `offset`, which the caller knows to be there.
-#[inline(always)]
-fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
-    let mut field = [0; N];
-    field.copy_from_slice(&bytes[offset..offset + N]);
-    field
-}
-
-fn join(fields: &[&[u8]]) -> Bytes {
-    fields.iter().flat_map(|field| field.iter().copied()).collect()
+fn bytes_of(layout: &(impl IntoBytes + Immutable)) -> Bytes {
+    layout.as_bytes().try_into().expect("no address is longer than `Bytes`")
 }

@@ -23,14 +23,19 @@ pub fn plain_source_gid(header: &[u8; GRH_LEN], ethernet: bool) -> Option<u128> 
 }
 
 #[inline(always)]
+fn field<const N: usize>(header: &[u8; GRH_LEN], offset: usize) -> [u8; N] {
+    *header[offset..].first_chunk().expect("the field lies within the header")
+}
+
+#[inline(always)]
 fn grh_source(header: &[u8; GRH_LEN]) -> u128 {
-    u128::from_ne_bytes(super::field(header, 8))
+    u128::from_ne_bytes(field(header, 8))
 }
 
 /// The IPv4 address, mapped into a GID.
 #[inline(always)]
 fn ipv4_source(header: &[u8; GRH_LEN]) -> u128 {
-    let source = u32::from_ne_bytes(super::field(header, 32));
+    let source = u32::from_ne_bytes(field(header, 32));
     let place = if cfg!(target_endian = "little") { 96 } else { 0 };
     (0xffff_u128 << 32).to_be() | u128::from(source) << place
 }

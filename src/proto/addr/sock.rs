@@ -2,13 +2,31 @@
 
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
-use super::{Bytes, Gid, field, join};
+use zerocopy::network_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::{Bytes, Gid, Key, bytes_of, format};
 use crate::base::error::{Error, Result};
-use crate::ffi::sys;
 
 const INET: u16 = libc::AF_INET as u16;
 const INET6: u16 = libc::AF_INET6 as u16;
 const IB: u16 = 27;
+const RDMA_PS_IB: u64 = 0x13f;
+
+/// `struct sockaddr_in`: family, port, address, zeros.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct InLayout(u16, U16, [u8; 4], [u8; 8]);
+
+/// `struct sockaddr_in6`: family, port, flow, address, scope.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct In6Layout(u16, U16, u32, [u8; 16], u32);
+
+/// `struct sockaddr_ib`: family, P_Key, flow, GID, then service ID, its mask and scope.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct IbLayout(u16, U16, U32, Gid, [U64; 3]);
 
 /// `struct sockaddr_ib`, in host byte order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,9 +53,9 @@ pub struct Storage([u8; size_of::<libc::sockaddr_storage>()]);
 impl SockAddr {
     pub fn len_of_family(family: u16) -> Option<usize> {
         match family {
-            INET => Some(size_of::<libc::sockaddr_in>()),
-            INET6 => Some(size_of::<libc::sockaddr_in6>()),
-            IB => Some(size_of::<sys::sockaddr_ib>()),
+            INET => Some(size_of::<InLayout>()),
+            INET6 => Some(size_of::<In6Layout>()),
+            IB => Some(size_of::<IbLayout>()),
             _ => None,
         }
     }
@@ -45,52 +63,36 @@ impl SockAddr {
     /// Reads the address that `bytes` starts with. An unknown family or too few bytes for it
     /// is `FI_EINVAL`.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let family = u16::from_ne_bytes(*bytes.first_chunk().ok_or(Error::INVAL)?);
-        Self::len_of_family(family).filter(|&len| len <= bytes.len()).ok_or(Error::INVAL)?;
-        let port = u16::from_be_bytes(field(bytes, 2));
-        Ok(match family {
-            INET => Self::Ip((field::<4>(bytes, 4), port).into()),
-            INET6 => {
-                let flowinfo = u32::from_ne_bytes(field(bytes, 4));
-                let scope_id = u32::from_ne_bytes(field(bytes, 24));
-                let ip = field::<16>(bytes, 8).into();
-                Self::Ip(SocketAddrV6::new(ip, port, flowinfo, scope_id).into())
-            }
-            _ => Self::Ib(IbAddr {
-                pkey: port,
-                flowinfo: u32::from_be_bytes(field(bytes, 4)),
-                gid: Gid(field(bytes, 8)),
-                sid: u64::from_be_bytes(field(bytes, 24)),
-                sid_mask: u64::from_be_bytes(field(bytes, 32)),
-                scope_id: u64::from_be_bytes(field(bytes, 40)),
+        fn read<T: FromBytes>(bytes: &[u8]) -> Result<T> {
+            Ok(T::read_from_prefix(bytes).map_err(|_| Error::INVAL)?.0)
+        }
+        match read(bytes)? {
+            INET => read(bytes).map(|InLayout(_, port, ip, _)| Self::Ip((ip, port.get()).into())),
+            INET6 => read(bytes).map(|In6Layout(_, port, flowinfo, ip, scope_id)| {
+                Self::Ip(SocketAddrV6::new(ip.into(), port.get(), flowinfo, scope_id).into())
             }),
-        })
+            IB => read(bytes).map(|IbLayout(_, pkey, flowinfo, gid, rest)| {
+                let (pkey, flowinfo) = (pkey.get(), flowinfo.get());
+                let [sid, sid_mask, scope_id] = rest.map(U64::get);
+                Self::Ib(IbAddr { gid, pkey, flowinfo, sid, sid_mask, scope_id })
+            }),
+            _ => Err(Error::INVAL),
+        }
     }
 
     pub fn to_bytes(self) -> Bytes {
+        let (port, host) = (self.port().into(), self.host());
         match self {
-            Self::Ip(SocketAddr::V4(addr)) => join(&[
-                &INET.to_ne_bytes(),
-                &addr.port().to_be_bytes(),
-                &addr.ip().octets(),
-                &[0; 8],
-            ]),
-            Self::Ip(SocketAddr::V6(addr)) => join(&[
-                &INET6.to_ne_bytes(),
-                &addr.port().to_be_bytes(),
-                &addr.flowinfo().to_ne_bytes(),
-                &addr.ip().octets(),
-                &addr.scope_id().to_ne_bytes(),
-            ]),
-            Self::Ib(addr) => join(&[
-                &IB.to_ne_bytes(),
-                &addr.pkey.to_be_bytes(),
-                &addr.flowinfo.to_be_bytes(),
-                &addr.gid.0,
-                &addr.sid.to_be_bytes(),
-                &addr.sid_mask.to_be_bytes(),
-                &addr.scope_id.to_be_bytes(),
-            ]),
+            Self::Ip(SocketAddr::V4(v4)) => {
+                bytes_of(&InLayout(INET, port, v4.ip().octets(), [0; 8]))
+            }
+            Self::Ip(SocketAddr::V6(v6)) => {
+                bytes_of(&In6Layout(INET6, port, v6.flowinfo(), host.0, v6.scope_id()))
+            }
+            Self::Ib(IbAddr { gid, pkey, flowinfo, sid, sid_mask, scope_id }) => {
+                let rest = [sid, sid_mask, scope_id].map(U64::new);
+                bytes_of(&IbLayout(IB, pkey.into(), flowinfo.into(), gid, rest))
+            }
         }
     }
 
@@ -102,8 +104,8 @@ impl SockAddr {
     /// The address that stands for every local one of `format`'s family, IPv4 if it names none.
     pub fn wildcard(format: u32) -> Self {
         match format {
-            sys::FI_SOCKADDR_IB => Self::Ib(IbAddr::default()).with_port(0),
-            sys::FI_SOCKADDR_IN6 => IpAddr::from([0u8; 16]).into(),
+            format::SOCKADDR_IB => Self::Ib(IbAddr::default()).with_port(0),
+            format::SOCKADDR_IN6 => IpAddr::from([0u8; 16]).into(),
             _ => IpAddr::from([0u8; 4]).into(),
         }
     }
@@ -121,7 +123,7 @@ impl SockAddr {
         match &mut self {
             Self::Ip(addr) => addr.set_port(port),
             Self::Ib(addr) => {
-                addr.sid = u64::from(sys::RDMA_PS_IB) << 16 | u64::from(port);
+                addr.sid = RDMA_PS_IB << 16 | u64::from(port);
                 addr.sid_mask = u64::MAX;
             }
         }
@@ -140,12 +142,17 @@ impl SockAddr {
         }
     }
 
+    /// The host and the port, which is all that tells two peers apart.
+    pub fn key(self) -> Key {
+        Key::of_gid(self.host().bits(), self.port().into())
+    }
+
     /// The `addr_format` that names this family.
     pub fn format(self) -> u32 {
         match self {
-            Self::Ip(SocketAddr::V4(_)) => sys::FI_SOCKADDR_IN,
-            Self::Ip(SocketAddr::V6(_)) => sys::FI_SOCKADDR_IN6,
-            Self::Ib(_) => sys::FI_SOCKADDR_IB,
+            Self::Ip(SocketAddr::V4(_)) => format::SOCKADDR_IN,
+            Self::Ip(SocketAddr::V6(_)) => format::SOCKADDR_IN6,
+            Self::Ib(_) => format::SOCKADDR_IB,
         }
     }
 }

@@ -28,7 +28,7 @@ fn socket_addresses_have_the_systems_layout() {
     assert_eq!(bytes.len(), size_of::<libc::sockaddr_in>());
     assert_eq!(bytes[2..8], [1, 2, 192, 0, 2, 1]);
     let bytes = parse("fi_sockaddr_ib://[fe80::1]:0x8001:0x13f:0x1:258").to_bytes();
-    assert_eq!(bytes.len(), size_of::<sys::sockaddr_ib>());
+    assert_eq!(bytes.len(), 48);
     assert_eq!(bytes[2..4], [0x80, 1]);
     assert_eq!(bytes[24..32], [0, 0, 0, 0, 1, 0x3f, 1, 2]);
 }
@@ -64,7 +64,7 @@ fn malformed_strings_are_refused() {
 
 fn sock_addr() -> impl Strategy<Value = SockAddr> {
     (prop::sample::select(&[2u16, 10, 27]), any::<[u8; 46]>()).prop_map(|(family, rest)| {
-        SockAddr::from_bytes(&join(&[&family.to_ne_bytes(), &rest])).unwrap()
+        SockAddr::from_bytes(&[&family.to_ne_bytes()[..], &rest].concat()).unwrap()
     })
 }
 

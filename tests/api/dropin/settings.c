@@ -136,10 +136,10 @@ TEST(settings_malformed_are_named_and_ignored, .tags = HEAVY)
 		const char *name = rows[i].name, *value = rows[i].value;
 		const char *prefix = i % 2 ? "FI_RUSTVERBS_" : "FI_VERBS_";
 		size_t usual = under(rows[i].read, name, NULL, NULL);
-		int warnings = LOG_LINES(":rustverbs:", "warn", prefix, name);
+		int warnings = LOG_LINES("rustverbs: warning", prefix, name);
 
 		CHECK_EQ(under(rows[i].read, name, i % 2 ? NULL : value, i % 2 ? value : NULL), usual);
-		CHECK_EQ(LOG_LINES(":rustverbs:", "warn", prefix, name), warnings + 1);
+		CHECK_EQ(LOG_LINES("rustverbs: warning", prefix, name), warnings + 1);
 	}
 }
 
