@@ -19,15 +19,32 @@ shared_objects!(Av => sys::fid_av);
 
 pub static FID_OPS: Table<sys::fi_ops> = Table(base_ops::<Arc<Av>>());
 
-static OPS: Table<sys::fi_ops_av> = Table(sys::fi_ops_av {
-    size: size_of::<sys::fi_ops_av>(),
-    insert: Some(insert),
-    insertsvc: Some(insertsvc),
-    insertsym: Some(insertsym),
-    remove: Some(remove),
-    lookup: Some(lookup),
-    straddr: Some(straddr),
-    av_set: enosys(),
+/// The table as libfabric 1.20 extends it.
+#[repr(C)]
+struct Ops {
+    first: sys::fi_ops_av,
+    insert_auth_key:
+        Option<unsafe extern "C" fn(Fid, *const c_void, usize, *mut u64, u64) -> c_int>,
+    lookup_auth_key: Option<unsafe extern "C" fn(Fid, u64, *mut c_void, *mut usize) -> c_int>,
+    set_user_id: unsafe extern "C" fn(Fid, sys::fi_addr_t, sys::fi_addr_t, u64) -> c_int,
+}
+
+type Fid = *mut sys::fid_av;
+
+static OPS: Table<Ops> = Table(Ops {
+    first: sys::fi_ops_av {
+        size: size_of::<Ops>(),
+        insert: Some(insert),
+        insertsvc: Some(insertsvc),
+        insertsym: Some(insertsym),
+        remove: Some(remove),
+        lookup: Some(lookup),
+        straddr: Some(straddr),
+        av_set: enosys(),
+    },
+    insert_auth_key: enosys(),
+    lookup_auth_key: enosys(),
+    set_user_id,
 });
 
 pub unsafe extern "C" fn open(
@@ -44,7 +61,7 @@ pub unsafe extern "C" fn open(
             (*attr).type_ = sys::FI_AV_TABLE;
         }
         let fid = handle::fid(sys::FI_CLASS_AV, &FID_OPS, context);
-        out.set(handle::publish(sys::fid_av { fid, ops: OPS.as_ptr() }, av));
+        out.set(handle::publish(sys::fid_av { fid, ops: OPS.as_ptr().cast() }, av));
         Ok(())
     })
 }
@@ -54,35 +71,37 @@ pub unsafe extern "C" fn open(
 /// # Safety
 /// `av` is open. `entries`, and with `FI_SYNC_ERR` `context`, are NULL or hold `total` elements.
 unsafe fn insert_each(
-    av: *mut sys::fid_av,
+    av: Fid,
     total: Option<usize>,
     entries: *mut sys::fi_addr_t,
     flags: u64,
     context: *mut c_void,
     mut address: impl FnMut(&Av, usize) -> Result<Address>,
 ) -> c_int {
-    count(|| {
-        require_no_flags(flags & !(sys::FI_MORE | sys::FI_SYNC_ERR))?;
+    // SAFETY: the caller's promise.
+    count(|| unsafe {
+        require_no_flags(flags & !(sys::FI_MORE | sys::FI_SYNC_ERR | sys::FI_AV_USER_ID))?;
         let too_many = || refuse!(FI_LOG_AV, Error::INVAL, "too many addresses for one call");
         let total = total.filter(|&total| c_int::try_from(total).is_ok()).ok_or_else(too_many)?;
         let errors = (flags & sys::FI_SYNC_ERR != 0).then_some(context.cast::<c_int>());
         if total > 0 && errors.is_some_and(|errors| errors.is_null()) {
             return Err(null("with FI_SYNC_ERR, context"));
         }
-        // SAFETY: the caller's promise.
-        let av = unsafe { object::<Arc<Av>>(av) };
+        let (av, with_ids) = (object::<Arc<Av>>(av), flags & sys::FI_AV_USER_ID != 0);
+        if with_ids {
+            av.require_ids_on_insert()?;
+            array(entries, total, "with FI_AV_USER_ID, fi_addr")?;
+        }
         let mut inserted = 0;
         for index in 0..total {
-            let result = address(av, index).and_then(|address| av.insert(address));
+            let id = with_ids.then(|| entries.add(index).read());
+            let result = address(av, index).and_then(|address| av.insert(&address, id));
             inserted += usize::from(result.is_ok());
-            // SAFETY: the caller's promise.
-            unsafe {
-                if !entries.is_null() {
-                    entries.add(index).write(result.unwrap_or(sys::FI_ADDR_NOTAVAIL));
-                }
-                errors.inspect(|errors| {
-                    errors.add(index).write(result.map_or_else(Error::number, |_| 0))
-                });
+            if !entries.is_null() {
+                entries.add(index).write(result.unwrap_or(sys::FI_ADDR_NOTAVAIL));
+            }
+            if let Some(errors) = errors {
+                errors.add(index).write(result.map_or_else(Error::number, |_| 0));
             }
         }
         Ok(inserted)
@@ -90,7 +109,7 @@ unsafe fn insert_each(
 }
 
 unsafe extern "C" fn insert(
-    av: *mut sys::fid_av,
+    av: Fid,
     mut addresses: *const c_void,
     total: usize,
     entries: *mut sys::fi_addr_t,
@@ -105,8 +124,10 @@ unsafe extern "C" fn insert(
         insert_each(av, Some(total), entries, flags, context, |av, _| {
             let address = read_address(av.kind(), addresses);
             // A bad address does not say how long it is; take it to be of the domain's format.
-            let stride =
-                address.map_or_else(|_| av.address_len(), |address| address.to_bytes().len());
+            let stride = match &address {
+                Ok(Address::Sock(peer)) => peer.to_bytes().len(),
+                _ => av.address_len(),
+            };
             addresses = addresses.wrapping_byte_add(stride);
             address
         })
@@ -114,7 +135,7 @@ unsafe extern "C" fn insert(
 }
 
 unsafe extern "C" fn insertsvc(
-    av: *mut sys::fid_av,
+    av: Fid,
     node: *const c_char,
     service: *const c_char,
     entry: *mut sys::fi_addr_t,
@@ -126,7 +147,7 @@ unsafe extern "C" fn insertsvc(
 }
 
 unsafe extern "C" fn insertsym(
-    av: *mut sys::fid_av,
+    av: Fid,
     node: *const c_char,
     nodes: usize,
     service: *const c_char,
@@ -151,7 +172,7 @@ unsafe extern "C" fn insertsym(
 }
 
 unsafe extern "C" fn remove(
-    av: *mut sys::fid_av,
+    av: Fid,
     entries: *mut sys::fi_addr_t,
     total: usize,
     flags: u64,
@@ -163,8 +184,16 @@ unsafe extern "C" fn remove(
     })
 }
 
+unsafe extern "C" fn set_user_id(av: Fid, entry: u64, id: u64, flags: u64) -> c_int {
+    // SAFETY: `av` is open.
+    status(|| {
+        require_no_flags(flags)
+            .and_then(|()| unsafe { object::<Arc<Av>>(av) }.set_user_id(entry, id))
+    })
+}
+
 unsafe extern "C" fn lookup(
-    av: *mut sys::fid_av,
+    av: Fid,
     entry: sys::fi_addr_t,
     address: *mut c_void,
     len: *mut usize,
@@ -176,7 +205,7 @@ unsafe extern "C" fn lookup(
 }
 
 unsafe extern "C" fn straddr(
-    av: *mut sys::fid_av,
+    av: Fid,
     address: *const c_void,
     buffer: *mut c_char,
     len: *mut usize,

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use crate::base::alloc::try_box;
+use crate::base::error::Result;
 use crate::base::wrapping::WrappingArray;
 
 /// Each size is a new array of atomics. The old ones stay, since a reader may still be in one;
@@ -31,15 +33,15 @@ impl<T: Send + Sync + Default> Growing<T> {
 
     /// Makes the array at least `len` long. If it must grow, `carry` fills the new from the old.
     /// The caller is the only writer.
-    pub fn reserve(&self, len: usize, carry: impl FnOnce(&[T], &WrappingArray<T>)) {
+    pub fn reserve(&self, len: usize, carry: impl FnOnce(&[T], &WrappingArray<T>)) -> Result<()> {
         let old = self.get().as_slice();
         if len > old.len() {
-            let array = WrappingArray::new(len.try_into().unwrap_or(u32::MAX));
+            let array = WrappingArray::try_new(len.try_into().unwrap_or(u32::MAX))?;
             carry(old, &array);
-            let older = self.newest.load(Ordering::Relaxed);
-            self.newest
-                .store(Box::into_raw(Box::new(Generation { array, older })), Ordering::Release);
+            let newer = try_box(Generation { array, older: self.newest.load(Ordering::Relaxed) })?;
+            self.newest.store(Box::into_raw(newer), Ordering::Release);
         }
+        Ok(())
     }
 }
 

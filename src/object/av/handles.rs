@@ -1,6 +1,5 @@
 //! Address handles, one for each remote port however many endpoints it has.
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
@@ -30,22 +29,22 @@ pub struct Handles {
     all: AddressHandles<Shared>,
     /// The keys of those that have users, by destination.
     in_use: HashTable<u32>,
-    /// Those that lost their last user, oldest first. An inject has no completion to wait for
+    /// Those that lost their last user, in a ring. An inject has no completion to wait for
     /// before `fi_av_remove`, and some devices look at the handle only when they send. So a handle
     /// is destroyed only after many more have come here. None is used again: on RoCE it holds the
     /// MAC address that the peer had when it was made.
-    retired: VecDeque<u32>,
+    retired: [Option<u32>; Self::MOST_RETIRED],
+    oldest_retired: usize,
 }
 
 impl Handles {
     const MOST_RETIRED: usize = 256;
 
     pub fn new(domain: &Domain) -> Self {
-        Self {
-            all: AddressHandles::new(&domain.pd),
-            in_use: HashTable::new(),
-            retired: VecDeque::new(),
-        }
+        // SAFETY: endpoints and leases keep the AV open, and fi_av(3) forbids sending to an address
+        // that has been removed.
+        let all = unsafe { AddressHandles::new(&domain.pd) };
+        Self { all, in_use: HashTable::new(), retired: [None; _], oldest_retired: 0 }
     }
 
     /// The key of a handle for `address`, and the route, which is valid until well after
@@ -58,14 +57,13 @@ impl Handles {
         let key = match in_use.find(hash, |&key| all[key].destination == destination) {
             Some(&key) => key,
             None => {
+                in_use.try_reserve(1, |&key| FxBuildHasher.hash_one(all[key].destination))?;
                 let key = all
                     .create(path(domain, address)?, Shared { destination, users: 0 })
                     .map_err(|error| {
-                        refuse!(
-                            FI_LOG_AV,
-                            error,
-                            "no path to GID {gid}, LID {lid}: {error}; is the peer reachable?"
-                        )
+                        let hint =
+                            if error == Error::NOMEM { "" } else { "; is the peer reachable?" };
+                        refuse!(FI_LOG_AV, error, "no path to GID {gid}, LID {lid}: {error}{hint}")
                     })?;
                 in_use
                     .insert_unique(hash, key, |&key| FxBuildHasher.hash_one(all[key].destination));
@@ -89,12 +87,10 @@ impl Handles {
         if let Ok(entry) = self.in_use.find_entry(hash, |&other| other == key) {
             entry.remove();
         }
-        self.retired.push_back(key);
-        if self.retired.len() > Self::MOST_RETIRED
-            && let Some(oldest) = self.retired.pop_front()
-        {
+        if let Some(oldest) = self.retired[self.oldest_retired].replace(key) {
             self.all.destroy(oldest);
         }
+        self.oldest_retired = (self.oldest_retired + 1) % Self::MOST_RETIRED;
     }
 }
 

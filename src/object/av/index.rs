@@ -1,4 +1,4 @@
-//! The way back from a source address to its AV entry: a hash table that is read without a lock.
+//! The way back from a datagram's source to its AV entry: a hash table that is read without a lock.
 //!
 //! It uses linear probing, at most half full. One writer at a time counts each change as it
 //! starts and as it ends, and a reader that any change overlapped tries again.
@@ -6,38 +6,18 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
+use super::duplicates::Duplicates;
 use super::growing::Growing;
-use crate::base::lock::Threading;
+use crate::base::error::Result;
 use crate::base::wrapping::WrappingArray;
+pub use crate::proto::addr::Key;
 
-const NONE: u64 = crate::ffi::sys::FI_ADDR_NOTAVAIL;
-
-/// What identifies a source: a host, and a QP number or port on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Key {
-    host: [u64; 2],
-    number: u32,
-}
-
-impl Key {
-    #[inline(always)]
-    pub fn of_gid(gid: u128, number: u32) -> Self {
-        Self { host: [gid as u64, (gid >> 64) as u64], number }
-    }
-
-    /// No port has a GID with so many zeros, so these keys stay apart from the others.
-    #[inline(always)]
-    pub fn of_lid(lid: u16, qpn: u32) -> Self {
-        Self { host: [0, u64::from(lid) << 32], number: qpn }
-    }
-
-    #[inline(always)]
-    fn hash(self) -> u32 {
-        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let word = self.host[0] ^ self.host[1] ^ u64::from(self.number);
-        let product = u128::from(word) * u128::from(ODD);
-        (product as u64 ^ (product >> 64) as u64) as u32
-    }
+#[inline(always)]
+fn hash(key: Key) -> u32 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let word = key.host[0] ^ key.host[1] ^ u64::from(key.number);
+    let product = u128::from(word) * u128::from(ODD);
+    (product as u64 ^ (product >> 64) as u64) as u32
 }
 
 #[derive(Default)]
@@ -72,27 +52,29 @@ impl Cell {
 
 type Cells = WrappingArray<Cell>;
 
-/// The position and `entry` of the cell where `found` first holds, or else of the empty one that
-/// ends `key`'s run.
-fn probe(cells: &Cells, key: Key, found: impl Fn(&Cell) -> bool) -> (u32, u32) {
-    let mut position = key.hash();
+/// The position of `key`'s cell and its entry, or else of the empty cell that ends its run.
+fn probe(cells: &Cells, key: Key) -> (u32, Option<u32>) {
+    let mut position = hash(key);
     loop {
-        let entry = cells[position].entry.load(Relaxed);
-        if entry == 0 || found(&cells[position]) {
+        let entry = cells[position].entry.load(Relaxed).checked_sub(1);
+        if entry.is_none() || cells[position].has(key) {
             return (position, entry);
         }
         position = position.wrapping_add(1);
     }
 }
 
-fn place(cells: &Cells, item: (Key, u32)) {
-    cells[probe(cells, item.0, |_| false).0].store(item);
-}
-
 pub struct Index {
     cells: Growing<Cell>,
     started: AtomicU64,
     ended: AtomicU64,
+}
+
+/// The part of an index that only its writer sees.
+#[derive(Default)]
+pub struct Writer {
+    keys: usize,
+    duplicates: Duplicates,
 }
 
 impl Index {
@@ -103,81 +85,75 @@ impl Index {
         Self { cells: Growing::new(), started: AtomicU64::new(0), ended: AtomicU64::new(0) }
     }
 
-    /// Moves with every change.
+    /// The entry under `key` if it is in its first cell, as most are.
     #[inline(always)]
-    pub fn version(&self) -> u64 {
-        self.ended.load(Acquire)
+    pub fn try_find(&self, key: Key) -> Option<u32> {
+        let before = self.ended.load(Acquire);
+        let cell = &self.cells.get()[hash(key)];
+        let entry = cell.has(key).then(|| cell.entry.load(Relaxed))?.checked_sub(1)?;
+        self.is_unchanged(before).then_some(entry)
     }
 
-    /// The entry under `key`; of several, any one. If there is none, [`NONE`].
-    #[inline(always)]
-    pub fn find(&self, threading: impl Threading, key: Key) -> u64 {
-        let before = self.start_reading(threading);
-        // Most keys are in their first cell.
-        let cell = &self.cells.get()[key.hash()];
-        if cell.has(key)
-            && let entry @ 1.. = cell.entry.load(Relaxed)
-            && self.is_unchanged(before)
-        {
-            return u64::from(entry) - 1;
-        }
-        self.search(threading, key.host[0], key.host[1], key.number)
-    }
-
-    /// Takes the key in parts, which travel in registers.
-    #[cold]
-    #[inline(never)]
-    fn search(&self, threading: impl Threading, low: u64, high: u64, number: u32) -> u64 {
-        let key = Key { host: [low, high], number };
+    /// The oldest entry under `key`.
+    pub fn find(&self, key: Key) -> Option<u32> {
         loop {
-            let before = self.start_reading(threading);
-            let (_, entry) = probe(self.cells.get(), key, |cell| cell.has(key));
+            let before = self.ended.load(Acquire);
+            let (_, entry) = probe(self.cells.get(), key);
             if self.is_unchanged(before) {
-                return entry.checked_sub(1).map_or(NONE, u64::from);
+                return entry;
             }
             std::hint::spin_loop();
         }
     }
 
-    /// The version that a read must still find at its end, if another thread can change it.
     #[inline(always)]
-    fn start_reading(&self, threading: impl Threading) -> Option<u64> {
-        if threading.locks() { Some(self.version()) } else { None }
-    }
-
-    #[inline(always)]
-    fn is_unchanged(&self, before: Option<u64>) -> bool {
-        let Some(before) = before else { return true };
+    fn is_unchanged(&self, before: u64) -> bool {
         fence(Acquire);
         before == self.started.load(Relaxed)
     }
 
-    fn change(&self, change: impl FnOnce(&Cells)) {
-        self.started.fetch_add(1, Relaxed);
+    fn change(&self, change: impl FnOnce()) {
+        let count = self.started.load(Relaxed) + 1;
+        self.started.store(count, Relaxed);
         fence(Release);
-        change(self.cells.get());
-        self.ended.fetch_add(1, Release);
+        change();
+        self.ended.store(count, Release);
     }
 
-    /// Adds a key. `total` is at least how many the table then holds.
-    pub fn insert(&self, key: Key, entry: u32, total: usize) {
-        self.cells.reserve((2 * total + 1).max(Self::FEWEST_CELLS), |old, new| {
-            old.iter().filter_map(Cell::load).for_each(|item| place(new, item));
-        });
-        self.change(|cells| place(cells, (key, entry)));
+    pub fn insert(&self, writer: &mut Writer, key: Key, entry: u32) -> Result<()> {
+        self.cells.reserve((2 * writer.keys + 3).max(Self::FEWEST_CELLS), |old, new| {
+            old.iter()
+                .filter_map(Cell::load)
+                .for_each(|item| new[probe(new, item.0).0].store(item));
+        })?;
+        let cells = self.cells.get();
+        match probe(cells, key) {
+            (_, Some(oldest)) => writer.duplicates.add(key, oldest, entry)?,
+            (position, None) => {
+                self.change(|| cells[position].store((key, entry)));
+                writer.keys += 1;
+            }
+        }
+        Ok(())
     }
 
-    pub fn remove(&self, key: Key, entry: u32) {
-        self.change(|cells| {
-            let (mut hole, 1..) = probe(cells, key, |cell| cell.load() == Some((key, entry)))
-            else {
-                return;
-            };
+    /// Does nothing if `entry` is not under `key`.
+    pub fn remove(&self, writer: &mut Writer, key: Key, entry: u32) {
+        let (cells, next) = (self.cells.get(), writer.duplicates.remove(key, entry));
+        let (mut hole, oldest) = probe(cells, key);
+        if oldest != Some(entry) {
+            return;
+        }
+        if let Some(next) = next {
+            return self.change(|| cells[hole].store((key, next)));
+        }
+        writer.keys -= 1;
+        self.change(|| {
             // Pull later items of the run back over the hole, unless that puts them before their home.
             let mask = cells.as_slice().len() as u32 - 1;
             let mut position = hole.wrapping_add(1);
             while let Some(item) = cells[position].load() {
-                if position.wrapping_sub(item.0.hash()) & mask >= position.wrapping_sub(hole) {
+                if position.wrapping_sub(hash(item.0)) & mask >= position.wrapping_sub(hole) {
                     cells[hole].store(item);
                     hole = position;
                 }
@@ -190,22 +166,12 @@ impl Index {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashMap;
     use std::net::Ipv4Addr;
 
     use proptest::collection::vec;
     use proptest::prelude::*;
 
     use super::*;
-
-    #[derive(Clone, Copy)]
-    struct Concurrent;
-
-    impl Threading for Concurrent {
-        fn locks(self) -> bool {
-            true
-        }
-    }
 
     fn key(host: u32, qpn: u32) -> Key {
         Key::of_gid(Ipv4Addr::from(0x0a00_0000 + host).to_ipv6_mapped().to_bits().to_be(), qpn)
@@ -214,29 +180,27 @@ mod tests {
     #[test]
     fn runs_stay_short_for_the_addresses_of_a_cluster() {
         for qps in [1, 64, 100_000] {
-            let index = Index::new();
+            let (index, writer) = (Index::new(), &mut Writer::default());
             let keys = || (0..100_000).map(|n| key(n / qps, 17 + n % qps));
-            keys().zip(0..).for_each(|(key, entry)| index.insert(key, entry, entry as usize + 1));
-            let cells = index.cells.get();
-            let distance =
-                |key: Key| probe(cells, key, |cell| cell.has(key)).0.wrapping_sub(key.hash());
+            keys().zip(0..).for_each(|(key, entry)| index.insert(writer, key, entry).unwrap());
+            let distance = |key| probe(index.cells.get(), key).0.wrapping_sub(hash(key));
             assert!(keys().map(distance).sum::<u32>() < 50_000, "{qps} QPs a host");
         }
     }
 
     #[test]
     fn a_reader_always_finds_a_key_that_stays() {
-        let index = Index::new();
-        index.insert(key(0, 0), 7, 1);
+        let (index, writer) = (Index::new(), &mut Writer::default());
+        index.insert(writer, key(0, 0), 7).unwrap();
         std::thread::scope(|scope| {
-            let writer = scope.spawn(|| {
+            let changing = scope.spawn(|| {
                 for total in 2..200 {
-                    (1..total).for_each(|n| index.insert(key(n, 0), n, total as usize));
-                    (1..total).for_each(|n| index.remove(key(n, 0), n));
+                    (1..total).for_each(|n| index.insert(writer, key(n, 0), n).unwrap());
+                    (1..total).for_each(|n| index.remove(writer, key(n, 0), n));
                 }
             });
-            while !writer.is_finished() {
-                assert_eq!(index.find(Concurrent, key(0, 0)), 7);
+            while !changing.is_finished() {
+                assert_eq!(index.find(key(0, 0)), Some(7));
             }
         });
     }
@@ -244,19 +208,20 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
 
+        /// Each step removes its entry if that is there, and inserts it otherwise.
         #[test]
-        fn agrees_with_a_map(steps in vec((0..6_u32, 0..6_u32), 0..200)) {
-            let (index, mut model) = (Index::new(), HashMap::new());
-            for (entry, step @ (host, qpn)) in (0..).zip(steps) {
-                if let Some(old) = model.remove(&step) {
-                    index.remove(key(host, qpn), old);
+        fn agrees_with_a_list(steps in vec((0..40_u32, 0..24_u32), 0..200)) {
+            let (index, writer, mut model) = (Index::new(), &mut Writer::default(), Vec::new());
+            for (entry, host) in steps {
+                if let Some(at) = model.iter().position(|&(other, _)| other == entry) {
+                    index.remove(writer, key(model.remove(at).1, 1), entry);
                 } else {
-                    model.insert(step, entry);
-                    index.insert(key(host, qpn), entry, model.len());
+                    model.push((entry, host));
+                    index.insert(writer, key(host, 1), entry).unwrap();
                 }
-                for (host, qpn) in (0..36).map(|n| (n / 6, n % 6)) {
-                    let expected = model.get(&(host, qpn)).map_or(NONE, |&entry| entry.into());
-                    prop_assert_eq!(index.find(Concurrent, key(host, qpn)), expected);
+                for host in 0..24 {
+                    let oldest = model.iter().find(|item| item.1 == host).map(|item| item.0);
+                    prop_assert_eq!(index.find(key(host, 1)), oldest);
                 }
             }
         }

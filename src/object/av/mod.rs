@@ -1,43 +1,56 @@
-//! The address vector: indices to routes for sending, and source addresses back to indices.
+//! The address vector: indices to addresses for sending, and source addresses back to indices.
 //!
-//! Both `FI_AV_MAP` and `FI_AV_TABLE` give table indices. The data path reads without a lock.
+//! Both `FI_AV_MAP` and `FI_AV_TABLE` give table indices. Datagrams find their routes and sources
+//! without a lock. Those who use socket addresses look each up once, and again when
+//! [`Av::version`] has moved.
 
-mod entries;
+mod datagrams;
+mod duplicates;
 mod growing;
 mod handles;
 pub mod index;
 mod routes;
 pub mod sequence;
+mod sockets;
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use self::entries::Entries;
-use self::index::{Index, Key};
+use self::datagrams::Datagrams;
+use self::index::Index;
 use self::routes::Routes;
+use self::sockets::Sockets;
 use crate::base::error::{Error, Result};
-use crate::base::lock::Threading;
 use crate::base::log::refuse;
-use crate::ffi::sys;
+use crate::ffi::sys::{self, FI_ADDR_NOTAVAIL, fi_addr_t};
 use crate::ffi::verbs::address_handle::Route;
 use crate::info::EpType;
 use crate::object::domain::Domain;
-use crate::proto::addr::{Address, SockAddr, UdAddr};
+use crate::proto::addr::{Address, Key, SockAddr, UdAddr};
 
 pub struct Av {
     routes: Routes,
     index: Index,
-    /// The kind of its addresses. A domain serves both kinds, so the first use decides.
+    /// A copy of the version in `sockets`.
+    version: AtomicU64,
+    /// Whose addresses it holds. A domain serves every endpoint type, so the first use decides.
     kind: OnceLock<EpType>,
-    writer: Mutex<Writer>,
+    /// It was opened with `FI_AV_USER_ID`, so an address has no source until it is given one.
+    has_user_ids: bool,
+    datagrams: Mutex<Datagrams>,
+    sockets: Mutex<Sockets>,
     pub domain: Arc<Domain>,
 }
 
-struct Writer {
-    table: Entries,
-    /// How many keys the index holds. It is only kept once an endpoint has asked for sources.
-    indexed: Option<usize>,
+/// What an AV knows of a socket address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub entry: fi_addr_t,
+    /// What completions report: the entry, or its `FI_AV_USER_ID`.
+    pub source: fi_addr_t,
 }
 
 /// A route that has no entry, such as a multicast group's. It stays valid until well after the drop.
@@ -49,37 +62,44 @@ pub struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.av.writer.lock().table.handles.release(self.key);
+        self.av.datagrams.lock().handles.release(self.key);
     }
 }
 
-/// The key of a connected peer.
 pub fn peer_key(peer: &SockAddr) -> Key {
-    Key::of_gid(peer.host().bits(), peer.port().into())
+    peer.key()
 }
 
 impl Av {
+    /// `rx_ctx_bits` needs no care: an endpoint's one receive context is 0, which sets no bit.
     pub fn open(domain: &Arc<Domain>, attr: &sys::fi_av_attr) -> Result<Self> {
-        if attr.type_ > sys::FI_AV_TABLE || attr.rx_ctx_bits != 0 {
-            return Err(refuse!(FI_LOG_AV, Error::INVAL, "bad AV type, or rx_ctx_bits is not 0"));
+        if attr.type_ > sys::FI_AV_TABLE {
+            return Err(refuse!(FI_LOG_AV, Error::INVAL, "{} is no type of AV", attr.type_));
         }
         if !attr.name.is_null() || attr.flags & (sys::FI_EVENT | sys::FI_READ) != 0 {
+            return Err(refuse!(FI_LOG_AV, Error::NOSYS, "an AV takes no name and no FI_EVENT"));
+        }
+        if attr.flags & !(sys::FI_SYMMETRIC | sys::FI_AV_USER_ID) != 0 {
             return Err(refuse!(
                 FI_LOG_AV,
-                Error::NOSYS,
-                "named and FI_EVENT AVs are not supported"
+                Error::BADFLAGS,
+                "an AV takes only FI_SYMMETRIC and FI_AV_USER_ID"
             ));
         }
-        if attr.flags & !sys::FI_SYMMETRIC != 0 {
-            return Err(refuse!(FI_LOG_AV, Error::BADFLAGS, "an AV takes only FI_SYMMETRIC"));
-        }
-        Ok(Self {
+        let av = Self {
             routes: Routes::new(),
             index: Index::new(),
+            version: AtomicU64::new(0),
             kind: OnceLock::new(),
-            writer: Mutex::new(Writer { table: Entries::new(domain), indexed: None }),
+            has_user_ids: attr.flags & sys::FI_AV_USER_ID != 0,
+            datagrams: Mutex::new(Datagrams::new(domain)?),
+            sockets: Mutex::default(),
             domain: Arc::clone(domain),
-        })
+        };
+        if av.has_user_ids {
+            av.require_sockets()?;
+        }
+        Ok(av)
     }
 
     pub fn kind(&self) -> EpType {
@@ -89,110 +109,163 @@ impl Av {
     /// The length of an address in the domain's format.
     pub fn address_len(&self) -> usize {
         match self.kind() {
-            EpType::Msg => SockAddr::wildcard(self.domain.info.addr_format).to_bytes().len(),
             EpType::Dgram => UdAddr::LEN,
+            _ => SockAddr::wildcard(self.domain.info.addr_format).to_bytes().len(),
         }
     }
 
+    /// Refuses an endpoint whose addresses are not of the AV's format.
     pub fn require_kind(&self, kind: EpType) -> Result<()> {
-        if *self.kind.get_or_init(|| kind) != kind {
-            return Err(refuse!(FI_LOG_AV, Error::INVAL, "the AV is for the other endpoint type"));
+        let own = *self.kind.get_or_init(|| kind);
+        if (own == EpType::Dgram) != (kind == EpType::Dgram) {
+            return Err(refuse!(FI_LOG_AV, Error::INVAL, "the AV is for {own}, not {kind}"));
         }
         Ok(())
     }
 
-    #[inline(always)]
-    pub fn route(&self, entry: sys::fi_addr_t) -> Option<Route> {
-        self.routes.get(usize::try_from(entry).ok()?)
+    fn require_sockets(&self) -> Result<()> {
+        if self.kind() == EpType::Dgram {
+            return Err(refuse!(FI_LOG_AV, Error::BADFLAGS, "datagrams have no FI_AV_USER_ID"));
+        }
+        Ok(())
     }
 
-    /// The entry of a source, or `FI_ADDR_NOTAVAIL`.
-    #[inline(always)]
-    pub fn find(&self, threading: impl Threading, key: Key) -> sys::fi_addr_t {
-        self.index.find(threading, key)
+    /// Refuses `FI_AV_USER_ID` as a flag of an insertion, where fi_av(3) does not allow it.
+    pub fn require_ids_on_insert(&self) -> Result<()> {
+        if self.has_user_ids {
+            return Err(refuse!(
+                FI_LOG_AV,
+                Error::INVAL,
+                "this AV's IDs come by fi_av_set_user_id"
+            ));
+        }
+        self.require_sockets()
     }
 
-    /// What [`Self::find`] gives stays the same while this does.
+    #[inline(always)]
+    pub fn route(&self, entry: fi_addr_t) -> Option<Route> {
+        self.routes.cell(usize::try_from(entry).ok()?)?.get()
+    }
+
+    /// What a completion reports for a source, or `FI_ADDR_NOTAVAIL`.
+    #[inline(always)]
+    pub fn find<T>(&self, _threading: T, key: Key) -> fi_addr_t {
+        match self.index.try_find(key) {
+            Some(entry) => entry.into(),
+            None => self.search(key.host[0], key.host[1], key.number),
+        }
+    }
+
+    /// Takes the key in parts, which travel in registers.
+    #[cold]
+    #[inline(never)]
+    fn search(&self, low: u64, high: u64, number: u32) -> fi_addr_t {
+        let key = Key { host: [low, high], number };
+        match self.kind.get() {
+            Some(EpType::Dgram) => self.index.find(key).map_or(FI_ADDR_NOTAVAIL, u64::from),
+            _ => self.sockets.lock().find(key).map_or(FI_ADDR_NOTAVAIL, |found| found.source),
+        }
+    }
+
+    /// Makes [`Self::find`] work for datagrams from now on.
+    pub fn start_index(&self) -> Result<()> {
+        self.datagrams.lock().start_index(self).map_err(no_room)
+    }
+
+    pub fn peer(&self, entry: fi_addr_t) -> Result<SockAddr> {
+        self.lookup(entry)?.socket().ok_or_else(|| unknown(entry))
+    }
+
+    pub fn find_peer(&self, peer: &SockAddr) -> Option<Found> {
+        self.sockets.lock().find(peer.key())
+    }
+
+    /// How many times the answer for some socket address has changed.
     #[inline(always)]
     pub fn version(&self) -> u64 {
-        self.index.version()
+        self.version.load(Acquire)
     }
 
-    /// The keys under which packets from `address` can arrive. On InfiniBand that is up to the
-    /// sender, which may or may not use a GRH.
-    fn keys(&self, address: &Address) -> impl Iterator<Item = Key> + use<> {
-        let keys = match address {
-            Address::Sock(peer) => [Some(peer_key(peer)), None],
-            Address::Ud(ud) => [
-                (!ud.gid.is_zero()).then(|| Key::of_gid(ud.gid.bits(), ud.qpn)),
-                (!self.domain.port.ethernet).then(|| Key::of_lid(ud.lid, ud.qpn)),
-            ],
-        };
-        keys.into_iter().flatten()
+    /// The address whose change moved the version on from `version`, unless that is too long ago.
+    pub fn changed(&self, version: u64) -> Option<SockAddr> {
+        self.sockets.lock().changed(version)
     }
 
-    fn add_keys(&self, total: &mut usize, address: &Address, entry: u32) {
-        for key in self.keys(address) {
-            *total += 1;
-            self.index.insert(key, entry, *total);
-        }
+    fn change_sockets<T>(&self, change: impl FnOnce(&mut Sockets) -> T) -> T {
+        let mut sockets = self.sockets.lock();
+        let result = change(&mut sockets);
+        self.version.store(sockets.version, Release);
+        result
     }
 
-    /// Makes [`Self::find`] work from now on.
-    pub fn start_index(&self) {
-        let Writer { table, indexed } = &mut *self.writer.lock();
-        if indexed.is_none() {
-            let total = indexed.insert(0);
-            for entry in 0..table.end {
-                table
-                    .get(&self.routes, entry)
-                    .inspect(|address| self.add_keys(total, address, entry as u32));
+    pub fn insert(&self, address: &Address, user_id: Option<fi_addr_t>) -> Result<fi_addr_t> {
+        let entry = match address {
+            Address::Ud(ud @ UdAddr { qpn: 1..0x100_0000, .. }) => {
+                self.datagrams.lock().insert(self, ud)
             }
-        }
+            Address::Sock(peer) if !peer.is_wildcard() => self.change_sockets(|sockets| {
+                // Programs written for ofi_rxm expect one `fi_addr_t` for each peer.
+                let merge = self.kind().ep_type() == sys::FI_EP_RDM;
+                let (entry, new) = sockets.insert(*peer, merge)?;
+                let source = user_id.or((new && self.has_user_ids).then_some(FI_ADDR_NOTAVAIL));
+                source.inspect(|&source| sockets.set_source(entry, source));
+                Ok(entry)
+            }),
+            _ => Err(refuse!(FI_LOG_AV, Error::INVAL, "{address} names no endpoint")),
+        };
+        entry.map(u64::from).map_err(no_room)
     }
 
-    pub fn insert(&self, address: Address) -> Result<sys::fi_addr_t> {
-        let Writer { table, indexed } = &mut *self.writer.lock();
-        let entry = table.insert(&self.routes, &self.domain, address)?;
-        if let Some(total) = indexed {
-            self.add_keys(total, &address, entry as u32);
-        }
-        Ok(entry as u64)
+    pub fn set_user_id(&self, entry: fi_addr_t, user_id: fi_addr_t) -> Result<()> {
+        self.require_sockets()?;
+        self.change_sockets(|sockets| {
+            known(entry, |entry| sockets.get(entry))?;
+            sockets.set_source(entry as u32, user_id);
+            Ok(())
+        })
     }
 
     /// Removes all of `entries`, or none if one is unknown.
-    pub fn remove(&self, entries: &[sys::fi_addr_t]) -> Result<()> {
-        let Writer { table, indexed } = &mut *self.writer.lock();
-        entries.iter().try_for_each(|&entry| self.address(table, entry).map(drop))?;
-        for &entry in entries {
-            if let (Some(address), Some(total)) =
-                (table.remove(&self.routes, entry as usize), &mut *indexed)
-            {
-                for key in self.keys(&address) {
-                    *total -= 1;
-                    self.index.remove(key, entry as u32);
-                }
+    pub fn remove(&self, entries: &[fi_addr_t]) -> Result<()> {
+        entries.iter().try_for_each(|&entry| self.lookup(entry).map(drop))?;
+        for entry in entries.iter().map(|&entry| entry as u32) {
+            match self.kind() {
+                EpType::Dgram => self.datagrams.lock().remove(self, entry),
+                _ => self.change_sockets(|sockets| sockets.remove(entry)),
             }
         }
         Ok(())
     }
 
-    fn address(&self, table: &Entries, entry: sys::fi_addr_t) -> Result<Address> {
-        let address = usize::try_from(entry).ok().and_then(|entry| table.get(&self.routes, entry));
-        address.ok_or_else(|| unknown(entry))
-    }
-
-    pub fn lookup(&self, entry: sys::fi_addr_t) -> Result<Address> {
-        self.address(&self.writer.lock().table, entry)
+    pub fn lookup(&self, entry: fi_addr_t) -> Result<Address> {
+        known(entry, |entry| match self.kind.get()? {
+            EpType::Dgram => self.datagrams.lock().get(self, entry).map(Address::Ud),
+            _ => self.sockets.lock().get(entry).map(Address::Sock),
+        })
     }
 
     pub fn lease(self: &Arc<Self>, address: &UdAddr) -> Result<Lease> {
-        let (key, route) = self.writer.lock().table.handles.acquire(&self.domain, address)?;
+        let (key, route) = self.datagrams.lock().handles.acquire(&self.domain, address)?;
         Ok(Lease { route, key, av: Arc::clone(self) })
     }
 }
 
+fn known<T>(entry: fi_addr_t, get: impl FnOnce(u32) -> Option<T>) -> Result<T> {
+    u32::try_from(entry).ok().and_then(get).ok_or_else(|| unknown(entry))
+}
+
 #[cold]
-pub fn unknown(entry: sys::fi_addr_t) -> Error {
+pub fn unknown(entry: fi_addr_t) -> Error {
     refuse!(FI_LOG_AV, Error::INVAL, "fi_addr {entry:#x} is not in the AV: insert it first")
+}
+
+/// Explains the failures of growing, which have not been logged.
+#[cold]
+fn no_room(error: Error) -> Error {
+    match error {
+        Error::NOMEM | Error::NOSPC => {
+            refuse!(FI_LOG_AV, error, "the AV cannot grow: {error}; remove some addresses")
+        }
+        _ => error,
+    }
 }
