@@ -6,3 +6,4 @@ pub mod addr;
 pub mod connection;
 pub mod names;
 pub mod private_data;
+pub mod rdm;

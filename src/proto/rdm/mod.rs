@@ -1,0 +1,4 @@
+//! The native RDM endpoint's logic.
+
+#[allow(dead_code)]
+pub mod atomic;
