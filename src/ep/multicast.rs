@@ -16,7 +16,7 @@ use crate::ffi::verbs::address_handle::Route;
 use crate::ffi::verbs::cm::{self, Id};
 use crate::ffi::verbs::qp::{Membership, Qp};
 use crate::object::av::{Av, Lease};
-use crate::object::eq::Eq;
+use crate::object::eq::Reporter;
 use crate::object::eq::event::Body;
 use crate::proto::addr::{SockAddr, UdAddr};
 use crate::transport::channel::{self, Handler, Subscription};
@@ -38,7 +38,7 @@ struct Inner {
     _subscription: Option<Subscription>,
     id: Id,
     av: Arc<Av>,
-    eq: Arc<Eq>,
+    reporter: Reporter,
 }
 
 /// The program's hold on a group. Dropping it leaves the group.
@@ -93,7 +93,7 @@ impl Multicast {
             _subscription: None,
             id: channel::bound_in(Some(&*eq.channel()?), *local, sys::RDMA_PS_UDP)?,
             av: Arc::clone(av),
-            eq,
+            reporter: eq.reporter()?,
         }))));
         let key = groups.lock().insert(Arc::clone(&group));
         Ok(Self { group, address, key, endpoint: Arc::clone(endpoint) })
@@ -109,7 +109,7 @@ impl Multicast {
         let inner = guard.as_mut().ok_or(Error::OPBADSTATE)?;
         inner.fid = fid;
         let handler = Arc::downgrade(&self.group) as Weak<dyn Handler>;
-        inner._subscription = Some(inner.eq.channel()?.subscribe(&mut inner.id, handler)?);
+        inner._subscription = Some(inner.reporter.channel()?.subscribe(&mut inner.id, handler)?);
         let address = self.address;
         inner
             .id
@@ -123,9 +123,7 @@ impl Drop for Multicast {
         if let Ok(Live { datagram: Some(datagram), .. }) = self.endpoint.live() {
             datagram.groups.lock().try_remove(self.key);
         }
-        if let Some(inner) = self.group.0.lock().take() {
-            inner.eq.purge(inner.fid);
-        }
+        self.group.0.lock().take();
     }
 }
 
@@ -151,7 +149,7 @@ impl Handler for Group {
         };
         let body =
             outcome.map_or_else(Body::Error, |()| Body::Complete { kind: sys::FI_JOIN_COMPLETE });
-        inner.eq.post(inner.fid, body);
+        inner.reporter.post(inner.fid, body);
     }
 }
 

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
+use crate::ffi::os::cancel;
 use crate::ffi::os::fork::PerProcess;
 use crate::ffi::os::poll::{poll, readable};
 use crate::ffi::os::worker::Worker;
@@ -35,12 +36,21 @@ struct Routes {
     /// Held while events are taken from the kernel and handled, to keep their order.
     order: Mutex<()>,
     handlers: Mutex<FxHashMap<usize, Weak<dyn Handler>>>,
+    /// What is kept only until its identifier's next event.
+    abandoned: Mutex<FxHashMap<usize, Box<dyn Send>>>,
 }
 
 /// Routes one identifier's events to its handler, until dropped.
 pub struct Subscription {
     pub channel: Arc<EventChannel>,
     token: usize,
+}
+
+impl Subscription {
+    /// Keeps `parts` until the identifier's next event. Call it under the handler's lock.
+    pub fn abandon(&self, parts: Box<dyn Send>) {
+        self.channel.routes.abandoned.lock().insert(self.token, parts);
+    }
 }
 
 impl Drop for Subscription {
@@ -79,7 +89,7 @@ impl EventChannel {
 
     /// Handles every waiting event. It takes the handlers' locks, so hold none of those.
     pub fn dispatch(&self) {
-        self.routes.dispatch();
+        cancel::disabled(|| self.routes.dispatch());
     }
 
     pub fn subscribe(
@@ -87,7 +97,10 @@ impl EventChannel {
         id: &mut Id,
         handler: Weak<dyn Handler>,
     ) -> Result<Subscription> {
-        self.routes.handlers.lock().insert(id.token(), handler);
+        let mut handlers = self.routes.handlers.lock();
+        handlers.try_reserve(1)?;
+        handlers.insert(id.token(), handler);
+        drop(handlers);
         let subscription = Subscription { channel: self, token: id.token() };
         id.migrate(&subscription.channel.routes.channel)?;
         Ok(subscription)
@@ -96,17 +109,20 @@ impl EventChannel {
 
 impl Routes {
     fn new() -> Result<Arc<Self>> {
-        let channel = Channel::new()?;
-        Ok(Arc::new(Self { channel, order: Mutex::default(), handlers: Mutex::default() }))
+        let (order, handlers, abandoned) = Default::default();
+        Ok(Arc::new(Self { channel: Channel::new()?, order, handlers, abandoned }))
     }
 
     fn dispatch(&self) {
         let _order = self.order.lock();
         while let Some(event) = self.channel.next() {
-            let handler = self.handlers.lock().get(&event.token).and_then(Weak::upgrade);
+            let token = event.token;
+            let handler = self.handlers.lock().get(&token).and_then(Weak::upgrade);
             if let Some(handler) = handler {
                 handler.on_cm_event(event);
             }
+            let parts = self.abandoned.lock().remove(&token);
+            drop(parts);
         }
     }
 

@@ -1,5 +1,6 @@
 //! A listener, and the connection requests that come to it.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -8,10 +9,18 @@ use super::channel::{self, Handler, Subscription};
 use super::sink::{ConnectionData, Failure, Report, Sink, connection_data};
 use crate::base::error::{Error, Result};
 use crate::base::log::{log, refuse};
+use crate::device::inventory::Inventory;
+use crate::device::port::Port;
+use crate::ffi::os::host;
 use crate::ffi::sys;
 use crate::ffi::verbs::cm::{self, Id};
-use crate::proto::addr::SockAddr;
+use crate::proto::addr::{Gid, SockAddr};
 use crate::proto::private_data;
+
+/// Further requests are rejected.
+const MAX_UNANSWERED: usize = 1 << 16;
+
+const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// `None` once it has closed; a dispatching thread may hold on to it for a moment longer.
 pub struct Listener(Mutex<Option<Inner>>);
@@ -24,10 +33,12 @@ struct Inner {
 }
 
 struct Listening {
-    _subscription: Subscription,
+    subscription: Subscription,
     sink: Arc<dyn Sink>,
     context: usize,
     local_only: bool,
+    /// Each request holds a reference until it is adopted or rejected.
+    unanswered: Arc<()>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -47,24 +58,36 @@ pub struct ConnectionRequest {
     /// The name of the device that it came through.
     pub device: String,
     pub data: ConnectionData,
+    _counted: Arc<()>,
 }
 
 impl ConnectionRequest {
-    fn new(id: Id, private_data: &[u8]) -> Result<Self> {
-        let (local, peer, device) = (id.local_address()?, id.peer_address()?, id.device()?);
-        let data = connection_data(match local {
-            SockAddr::Ib(_) => private_data::unframe_ib_request(private_data),
-            SockAddr::Ip(_) => private_data::unframe(private_data),
-        });
-        Ok(Self { id, local, peer, device, data })
+    fn new(id: Id, private_data: &[u8], _counted: Arc<()>) -> Result<Self> {
+        let (local, mut peer, device) = (id.local_address()?, id.peer_address()?, id.device()?);
+        let mut data = private_data::unframe(private_data);
+        if let SockAddr::Ib(_) = local {
+            // The kernel knows no port for such a peer, so the peer sends it.
+            peer =
+                private_data::ib_request_port(private_data).map_or(peer, |it| peer.with_port(it));
+            data = private_data::unframe_ib_request(private_data);
+        }
+        Ok(Self { id, local, peer, device, data: connection_data(data), _counted })
     }
 
     pub fn reject(self, data: &[u8]) -> Result<()> {
         self.id.reject(&private_data::frame(data))
     }
 
+    /// The address in a request is only what the peer says. Replies follow its path, so that is
+    /// checked too.
     fn is_from_this_host(&self) -> bool {
-        self.peer.host() == self.local.host()
+        let is_ours = |gid: Gid| {
+            let of_port = |port: &Port| port.gids.iter().any(|entry| entry.gid == gid);
+            host::interfaces().is_ok_and(|all| all.iter().any(|own| own.addr.host() == gid))
+                || Inventory::cached().ports().any(of_port)
+        };
+        (self.peer.host() == self.local.host() || is_ours(self.peer.host()))
+            && self.id.path().is_none_or(|(local, peer)| peer == local || is_ours(peer))
     }
 }
 
@@ -116,19 +139,39 @@ impl Listener {
         let mut inner = self.idle()?;
         let id = inner.bound_id()?;
         type_of_service.map_or(Ok(()), |tos| id.set_type_of_service(tos))?;
-        let _subscription = channel.subscribe(id, Arc::downgrade(self) as Weak<dyn Handler>)?;
+        let subscription = channel.subscribe(id, Arc::downgrade(self) as Weak<dyn Handler>)?;
         id.listen(backlog)
             .map_err(|error| refuse!(FI_LOG_EP_CTRL, error, "cannot listen: {error}"))?;
-        inner.listening = Some(Listening { _subscription, sink, context, local_only });
+        // To rdma_cm, the loopback address is a wildcard.
+        let local_only = local_only || LOCALHOST.contains(&inner.source.host().ip());
+        let unanswered = Arc::default();
+        inner.listening = Some(Listening { subscription, sink, context, local_only, unanswered });
+        Ok(())
+    }
+
+    /// If it is listening, has it report to another sink from here on.
+    pub fn redirect(self: &Arc<Self>, sink: Arc<dyn Sink>) -> Result<()> {
+        let mut inner = self.inner()?;
+        let Inner { listening: Some(listening), id: Some(id), .. } = &mut *inner else {
+            return Ok(());
+        };
+        let (channel, mut old) = (sink.channel()?, None);
+        if !Arc::ptr_eq(&channel, &listening.subscription.channel) {
+            let new = channel.subscribe(id, Arc::downgrade(self) as Weak<dyn Handler>)?;
+            old = Some(std::mem::replace(&mut listening.subscription, new));
+        }
+        listening.sink = sink;
+        drop(inner);
+        // Another thread may have taken a request from the old channel, and not handled it yet.
+        old.inspect(|old| old.channel.dispatch());
         Ok(())
     }
 
     /// Stops listening. Nothing is reported after it returns.
     pub fn close(&self) {
         let inner = self.0.lock().take();
-        if let Some(Inner { listening: Some(listening), .. }) = &inner {
-            listening.sink.forget(listening.context);
-        }
+        // Not under the lock, which the connection thread needs in order to end.
+        drop(inner);
     }
 }
 
@@ -141,22 +184,42 @@ impl Inner {
     }
 }
 
+impl Listening {
+    fn take(&self, id: Id, private_data: &[u8]) -> Result<()> {
+        // The kernel's backlog counts only what has not been dispatched.
+        if Arc::strong_count(&self.unanswered) > MAX_UNANSWERED || !has_memory_to_spare() {
+            log!(FI_LOG_WARN, FI_LOG_EP_CTRL, "no room for a request: accept or reject the others");
+            return Ok(());
+        }
+        let request = ConnectionRequest::new(id, private_data, Arc::clone(&self.unanswered))?;
+        if self.local_only && !request.is_from_this_host() {
+            let peer = request.peer;
+            log!(FI_LOG_WARN, FI_LOG_EP_CTRL, "rejecting {peer}: this listens on the loopback");
+        } else {
+            self.sink.report(self.context, Report::Request(Box::new(request)));
+        }
+        Ok(())
+    }
+}
+
+/// A request takes a dozen small allocations on its way to the program, and they cannot fail
+/// gently. They fit in the block that this frees.
+fn has_memory_to_spare() -> bool {
+    std::hint::black_box(&mut Vec::<u8>::new()).try_reserve(32 << 10).is_ok()
+}
+
 impl Handler for Listener {
     fn on_cm_event(&self, event: cm::Event) {
         let Ok(inner) = self.inner() else { return };
-        let Some(Listening { sink, context, local_only, .. }) = &inner.listening else { return };
-        let request = match (event.kind, event.request) {
-            (_, Some(id)) => ConnectionRequest::new(id, &event.private_data),
+        let Some(listening) = &inner.listening else { return };
+        let result = match (event.kind, event.request) {
+            (_, Some(id)) => listening.take(id, &event.private_data),
             (sys::RDMA_CM_EVENT_DEVICE_REMOVAL, _) => Err(Error::NODEV),
-            _ => return,
+            (sys::RDMA_CM_EVENT_ADDR_CHANGE, _) => Err(Error::ADDRNOTAVAIL),
+            _ => Ok(()),
         };
-        match request {
-            Ok(request) if *local_only && !request.is_from_this_host() => {
-                let peer = request.peer;
-                log!(FI_LOG_WARN, FI_LOG_EP_CTRL, "refusing {peer}: this listens on loopback");
-            }
-            Ok(request) => sink.report(*context, Report::Request(Box::new(request))),
-            Err(error) => sink.report(*context, Report::Failed(Failure::system(error))),
+        if let Err(error) = result {
+            listening.sink.report(listening.context, Report::Failed(Failure::system(error)));
         }
     }
 }

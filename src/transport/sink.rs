@@ -17,7 +17,7 @@ pub fn connection_data(bytes: &[u8]) -> ConnectionData {
 }
 
 /// A connection reports `Failed`, or `Connected` and then at most one `Shutdown`. A listener
-/// reports each `Request`, and `Failed` if its device goes.
+/// reports each `Request`, and `Failed` if its device goes or its address moves.
 pub enum Report {
     Request(Box<ConnectionRequest>),
     Connected(ConnectionData),
@@ -32,9 +32,6 @@ pub trait Sink: Send + Sync {
 
     /// Any thread may call it, under the reporter's lock. So it only queues the report.
     fn report(&self, context: usize, report: Report);
-
-    /// The reporter has closed, and will report nothing more.
-    fn forget(&self, _context: usize) {}
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
+use crate::ffi::os::cancel;
 use crate::ffi::sys;
 
 /// A Rust object that C holds by a `fid_*` pointer.
@@ -98,10 +99,11 @@ fn panicked(_: Box<dyn std::any::Any + Send>) -> Error {
     refuse!(FI_LOG_CORE, Error::OTHER, "internal error: please report the message above")
 }
 
-/// [`guard`] for an entry point that returns zero or a negative code.
+/// [`guard`] for an entry point that returns zero or a negative code. These are control calls,
+/// which make system calls, so a `pthread_cancel` waits until they have returned.
 #[inline(always)]
 pub fn status(call: impl FnOnce() -> Result<()>) -> c_int {
-    guard(call).map_or_else(|error| -error.number(), |()| 0)
+    cancel::disabled(|| guard(call)).map_or_else(|error| -error.number(), |()| 0)
 }
 
 /// [`guard`] for an entry point that returns a count or a negative code.

@@ -12,7 +12,9 @@ use crate::abi::convert::args::{
 };
 use crate::abi::convert::handle::{self, Table, count, object, shared_objects, status};
 use crate::abi::convert::unsupported::base_ops;
+use crate::abi::convert::wait;
 use crate::base::error::{Error, Result};
+use crate::ffi::os::cancel;
 use crate::ffi::sys;
 use crate::object::eq::Eq;
 use crate::object::eq::event::{Body, Event};
@@ -50,9 +52,7 @@ pub unsafe extern "C" fn open(
 
 unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
     // SAFETY: the EQ is open, and `argument` is what `command` takes.
-    status(|| unsafe {
-        crate::abi::convert::wait::control(&object::<Arc<Eq>>(fid.cast()).wait, command, argument)
-    })
+    status(|| unsafe { wait::control(&object::<Arc<Eq>>(fid.cast()).wait, command, argument) })
 }
 
 /// Where a read puts its event.
@@ -89,6 +89,10 @@ impl Destination {
         Ok(size_of::<H>() + kept)
     }
 
+    fn read(&self, eq: &Eq, may_sleep: bool) -> Result<usize> {
+        eq.read(self.peek, may_sleep, |event| self.copy(event))
+    }
+
     fn copy(&self, event: &mut Event) -> Result<usize> {
         let fid = event.fid as *mut sys::fid;
         let connection = |info| sys::fi_eq_cm_entry { fid, info, data: Default::default() };
@@ -114,6 +118,10 @@ impl Destination {
     }
 }
 
+fn uncancelled(call: impl FnOnce() -> Result<usize>) -> isize {
+    cancel::disabled(|| count(call))
+}
+
 unsafe extern "C" fn read(
     fid: *mut sys::fid_eq,
     kind: *mut u32,
@@ -121,12 +129,14 @@ unsafe extern "C" fn read(
     len: usize,
     flags: u64,
 ) -> isize {
-    count(|| {
-        // SAFETY: the arguments are as fi_eq(3) describes them.
-        let (eq, to) =
-            unsafe { (object::<Arc<Eq>>(fid), Destination::new(kind, buffer, len, flags)?) };
-        eq.read(to.peek, |event| to.copy(event))
-    })
+    // SAFETY: the arguments are as fi_eq(3) describes them. A thread that only polls can be
+    // cancelled here, as it can on stock, and the stack is plain.
+    unsafe {
+        cancel::point();
+        uncancelled(|| {
+            Destination::new(kind, buffer, len, flags)?.read(object::<Arc<Eq>>(fid), false)
+        })
+    }
 }
 
 unsafe extern "C" fn sread(
@@ -137,12 +147,14 @@ unsafe extern "C" fn sread(
     timeout: c_int,
     flags: u64,
 ) -> isize {
-    count(|| {
-        // SAFETY: the arguments are as fi_eq(3) describes them.
-        let (eq, to) =
-            unsafe { (object::<Arc<Eq>>(fid), Destination::new(kind, buffer, len, flags)?) };
-        eq.read_blocking(to.peek, timeout, |event| to.copy(event))
-    })
+    // SAFETY: the arguments are as fi_eq(3) describes them, and nothing here needs dropping.
+    let result = unsafe {
+        let eq = object::<Arc<Eq>>(fid);
+        wait::retry(&eq.wait, timeout, &|| {
+            Destination::new(kind, buffer, len, flags)?.read(eq, true)
+        })
+    };
+    count(|| result)
 }
 
 unsafe extern "C" fn readerr(
@@ -153,14 +165,15 @@ unsafe extern "C" fn readerr(
     // SAFETY: the arguments are as fi_eq(3) describes them, and a handle takes its events off the
     // queue before it closes. The entry's length depends on the API version, so its fields are
     // written one by one.
-    count(|| unsafe {
+    uncancelled(|| unsafe {
         require_no_flags(flags & !sys::FI_PEEK)?;
         if out.is_null() {
             return Err(null("buf"));
         }
         let eq = object::<Arc<Eq>>(fid);
-        eq.read_error(flags != 0, |fid, failure| {
-            let fid = fid as *mut sys::fid;
+        eq.read(flags != 0, false, |event| {
+            let Body::Error(failure) = &event.body else { return Err(Error::AGAIN) };
+            let fid = event.fid as *mut sys::fid;
             out.cast::<sys::fi_eq_entry>().write(sys::fi_eq_entry {
                 fid,
                 context: (*fid).context,
@@ -172,8 +185,8 @@ unsafe extern "C" fn readerr(
             lent.copy_from_slice(&failure.data);
             let size = out.wrapping_byte_add(offset_of!(sys::fi_eq_err_entry, err_data_size));
             error_data(lent, eq.api_version, &raw mut (*out).err_data, size.cast());
-        })?;
-        Ok(size_of::<sys::fi_eq_err_entry>())
+            Ok(size_of::<sys::fi_eq_err_entry>())
+        })
     })
 }
 
@@ -185,8 +198,8 @@ unsafe extern "C" fn write(
     _flags: u64,
 ) -> isize {
     // SAFETY: the EQ is open, and `buffer` is NULL or holds `len` bytes.
-    count(|| unsafe {
-        object::<Arc<Eq>>(fid).write(kind, array(buffer.cast(), len, "buf")?).map(|()| len)
+    uncancelled(|| unsafe {
+        object::<Arc<Eq>>(fid).write(kind, len, || array(buffer.cast(), len, "buf")).map(|()| len)
     })
 }
 

@@ -1,7 +1,7 @@
 //! `fi_mr(3)`: the domain's registration calls, and the region's handle.
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crate::abi::convert::args::{Out, input, null, require_no_flags};
 use crate::abi::convert::handle::{self, Object, Table, object, status};
@@ -10,8 +10,8 @@ use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
 use crate::info::version;
-use crate::object::domain::{Domain, DomainEq};
-use crate::object::eq::Eq;
+use crate::object::domain::Domain;
+use crate::object::eq::Reporter;
 use crate::object::eq::event::Body;
 use crate::object::mr::{MrAttr, Registration};
 
@@ -21,17 +21,9 @@ type RawKey = [u8; size_of::<u32>()];
 struct Mr {
     registration: Registration,
     addr: usize,
-    /// The EQ that was told of this region, and the handle that its event names.
-    reported: OnceLock<(Arc<Eq>, usize)>,
+    /// Present if the domain's EQ is told of registrations.
+    reporter: Option<Reporter>,
     domain: Arc<Domain>,
-}
-
-impl Drop for Mr {
-    fn drop(&mut self) {
-        if let Some((eq, fid)) = self.reported.get() {
-            eq.purge(*fid);
-        }
-    }
 }
 
 // SAFETY: `fid_mr` starts with a `struct fid`.
@@ -148,6 +140,8 @@ unsafe fn open(
 ) -> Result<()> {
     // SAFETY: only our domains carry `OPS`, and `handle` is NULL or writable.
     let (domain, out) = unsafe { (object::<Arc<Domain>>(domain.cast()), Out::new(handle, "mr")?) };
+    let eq = domain.eq().filter(|bound| bound.reports_registrations);
+    let reporter = eq.map(|bound| bound.eq.reporter()).transpose()?;
     // SAFETY: the memory is the program's.
     let registration = unsafe { domain.registry.register(request) }?;
     let fid = sys::fid_mr {
@@ -155,14 +149,12 @@ unsafe fn open(
         mem_desc: std::ptr::without_provenance_mut(registration.descriptor().bits() as usize),
         key: registration.key().into(),
     };
-    let mr =
-        Mr { registration, addr: request.addr, reported: OnceLock::new(), domain: domain.clone() };
+    let mr = Mr { registration, addr: request.addr, reporter, domain: domain.clone() };
     let fid = handle::publish(fid, mr);
     out.set(fid);
-    if let Some(DomainEq { eq, reports_registrations: true }) = domain.eq() {
-        // SAFETY: the program may not use the handle until it has read the event.
-        unsafe { object::<Mr>(fid) }.reported.get_or_init(|| (eq.clone(), fid.addr()));
-        eq.post(fid.addr(), Body::Complete { kind: sys::FI_MR_COMPLETE });
+    // SAFETY: with a reporter, the program may not use the handle until it has read the event.
+    if let Some(reporter) = &unsafe { object::<Mr>(fid) }.reporter {
+        reporter.post(fid.addr(), Body::Complete { kind: sys::FI_MR_COMPLETE });
     }
     Ok(())
 }

@@ -89,7 +89,7 @@ unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) 
         let eq = downcast::<Arc<Eq>>(other, &eq::FID_OPS).ok_or_else(refusal)?;
         // As on an active endpoint, the directions are ignored.
         require_no_flags(flags & !(sys::FI_TRANSMIT | sys::FI_RECV))?;
-        passive(fid).bind_eq(eq)
+        passive(fid).bind_eq(eq, fid as usize)
     })
 }
 
@@ -118,8 +118,7 @@ unsafe extern "C" fn setname(fid: sys::fid_t, address: *mut c_void, len: usize) 
     // SAFETY: `fid` is open, and `address` holds `len` bytes.
     status(|| unsafe {
         passive(fid)
-            .listener
-            .bind(sized_address(EpType::Msg, address, len)?.socket().ok_or(Error::INVAL)?)
+            .set_name(sized_address(EpType::Msg, address, len)?.socket().ok_or(Error::INVAL)?)
     })
 }
 
@@ -132,7 +131,7 @@ unsafe extern "C" fn getname(fid: sys::fid_t, address: *mut c_void, len: *mut us
 
 unsafe extern "C" fn listen(fid: *mut sys::fid_pep) -> c_int {
     // SAFETY: `fid` is open.
-    status(|| unsafe { passive(fid) }.listen(fid as usize))
+    status(|| unsafe { passive(fid) }.listen())
 }
 
 unsafe extern "C" fn reject(

@@ -18,21 +18,33 @@ use crate::ep::Endpoint;
 use crate::ffi::sys;
 use crate::object::eq::event::{PendingRequest, RequestEntry, SeenRequest};
 use crate::object::fabric::Fabric;
+use crate::transport::connection::Connection;
 use crate::transport::listener::Listener;
 
 enum Named {
-    Request(RequestFid, Box<PendingRequest>),
+    Request(Box<Fid>, Box<PendingRequest>),
+    /// An endpoint has been opened from the request, which can be rejected until it is accepted.
+    Adopted(Arc<Connection>),
     Listener(Arc<Listener>),
 }
 
 static HANDLES: Mutex<BTreeMap<usize, Named>> = Mutex::new(BTreeMap::new());
 
-/// The `struct fid` of a request. Hooks and `fi_tostr` read it, so the endpoint that takes the
-/// request keeps it.
-pub struct RequestFid(Box<sys::fid>);
+#[repr(transparent)]
+struct Fid(sys::fid);
 
 // SAFETY: its pointers are NULL and a static table.
-unsafe impl Send for RequestFid {}
+unsafe impl Send for Fid {}
+
+/// The handle of a request. Hooks and `fi_tostr` read it, so the endpoint that takes the request
+/// keeps it.
+pub struct RequestFid(Box<Fid>);
+
+impl Drop for RequestFid {
+    fn drop(&mut self) {
+        HANDLES.lock().remove(&(std::ptr::from_ref(&*self.0) as usize));
+    }
+}
 
 static FID_OPS: Table<sys::fi_ops> = Table(sys::fi_ops {
     size: size_of::<sys::fi_ops>(),
@@ -73,8 +85,8 @@ impl SeenRequest for Presented {
 pub fn present(entry: &mut RequestEntry, peek: bool) -> Result<*mut sys::fi_info> {
     if let Some(pending) = &mut entry.unseen {
         let fid = handle::fid(sys::FI_CLASS_CONNREQ, &FID_OPS, std::ptr::null_mut());
-        let fid = RequestFid(Box::new(fid));
-        let handle = std::ptr::from_ref(&*fid.0) as usize;
+        let fid = Box::new(Fid(fid));
+        let handle = std::ptr::from_ref(&*fid) as usize;
         pending.info.handle = handle;
         entry.seen = Some(Box::new(Presented { info: info::write(&pending.info)?, handle }));
         HANDLES.lock().extend(entry.unseen.take().map(|it| (handle, Named::Request(fid, it))));
@@ -87,17 +99,17 @@ pub fn add_listener(fid: usize, listener: Arc<Listener>) {
 }
 
 pub fn remove_listener(listener: &Arc<Listener>) {
-    HANDLES.lock().retain(
-        |_, named| !matches!(named, Named::Listener(other) if Arc::ptr_eq(other, listener)),
-    );
+    HANDLES
+        .lock()
+        .retain(|_, named| !matches!(named, Named::Listener(it) if Arc::ptr_eq(it, listener)));
 }
 
-fn take_request(handle: usize) -> Option<(RequestFid, Box<PendingRequest>)> {
+fn take_request(handle: usize) -> Option<(Box<Fid>, Box<PendingRequest>)> {
     let mut handles = HANDLES.lock();
     match handles.remove(&handle)? {
         Named::Request(fid, request) => Some((fid, request)),
-        listener => {
-            handles.insert(handle, listener);
+        other => {
+            handles.insert(handle, other);
             None
         }
     }
@@ -112,12 +124,19 @@ fn used_up() -> Error {
 }
 
 pub fn reject(handle: usize, data: &[u8]) -> Result<()> {
-    take_request(handle).ok_or_else(used_up)?.1.request.reject(data)
+    let adopted = match HANDLES.lock().get(&handle) {
+        Some(Named::Adopted(connection)) => Some(Arc::clone(connection)),
+        _ => None,
+    };
+    match adopted {
+        Some(connection) => connection.reject(data),
+        None => take_request(handle).ok_or_else(used_up)?.1.request.reject(data),
+    }
 }
 
-/// Closing a request rejects it.
+/// Closing a request rejects it, unless an endpoint has it.
 extern "C" fn close(fid: *mut sys::fid) -> c_int {
-    status(|| reject(fid as usize, &[]))
+    status(|| take_request(fid as usize).ok_or_else(used_up)?.1.request.reject(&[]))
 }
 
 /// Rejects the requests that the program read but never answered.
@@ -132,6 +151,7 @@ pub fn reject_all(fabric: &Arc<Fabric>) {
 pub fn hand_to(endpoint: &Endpoint, handle: usize) -> Result<Option<RequestFid>> {
     let device = &endpoint.domain.port.device;
     let listener = match HANDLES.lock().get(&handle).ok_or_else(used_up)? {
+        Named::Adopted(_) => return Err(used_up()),
         Named::Listener(listener) => Some(Arc::clone(listener)),
         Named::Request(_, pending) if pending.request.device == *device => None,
         Named::Request(_, pending) => {
@@ -149,5 +169,6 @@ pub fn hand_to(endpoint: &Endpoint, handle: usize) -> Result<Option<RequestFid>>
     }
     let (fid, pending) = take_request(handle).ok_or_else(used_up)?;
     endpoint.link.adopt(pending.request);
-    Ok(Some(fid))
+    HANDLES.lock().insert(handle, Named::Adopted(Arc::clone(&endpoint.link)));
+    Ok(Some(RequestFid(fid)))
 }

@@ -1,5 +1,6 @@
 //! Thin wrappers over system calls and the C library.
 
+pub mod cancel;
 pub mod fork;
 pub mod host;
 pub mod memory;

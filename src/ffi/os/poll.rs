@@ -71,10 +71,20 @@ pub fn readable(fd: RawFd) -> libc::pollfd {
 
 /// Sleeps until a descriptor is ready or the time is up. A signal makes it fail with `EINTR`.
 pub fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> Result<()> {
+    // SAFETY: the thread cannot be cancelled.
+    super::cancel::disabled(|| unsafe { cancellable_poll(fds, timeout) })
+}
+
+/// # Safety
+/// As for [`super::cancel::point`].
+pub unsafe fn cancellable_poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> Result<()> {
+    unsafe extern "C-unwind" {
+        fn poll(fds: *mut libc::pollfd, count: libc::nfds_t, milliseconds: i32) -> i32;
+    }
     let milliseconds = |time: Duration| time.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128);
     let timeout = timeout.map_or(-1, |time| milliseconds(time) as i32);
-    // SAFETY: the pointer and the length describe `fds`.
-    let status = unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as libc::nfds_t, timeout) };
+    // SAFETY: the caller's promise; the pointer and the length describe `fds`.
+    let status = unsafe { poll(fds.as_mut_ptr(), fds.len() as libc::nfds_t, timeout) };
     if status < 0 { Err(Error::last()) } else { Ok(()) }
 }
 

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
+use crate::ffi::os::cancel;
 use crate::ffi::os::poll::{self, Bell, Epoll};
 use crate::ffi::sys;
 
@@ -30,15 +31,21 @@ struct Inner {
     sources: Vec<(RawFd, usize)>,
     /// Bells to ring, once, at the next change.
     listeners: Vec<Arc<Bell>>,
-    spare: Vec<Sleeper>,
+    /// The bells of threads that have woken.
+    spare: Vec<Arc<Bell>>,
     /// What `FI_GETWAIT` handed out: the sources and a bell.
     exported: Option<(Epoll, Arc<Bell>)>,
 }
 
-struct Sleeper {
-    bell: Arc<Bell>,
+/// One blocked thread.
+struct Sleeper<'a> {
+    wait: &'a Wait,
+    /// `None` if the process has no descriptor left, and then it looks again after each [`NAP`].
+    bell: Option<Arc<Bell>>,
     fds: Vec<libc::pollfd>,
 }
+
+const NAP: Duration = Duration::from_millis(2);
 
 impl Wait {
     pub fn new(kind: u32) -> Result<Arc<Self>> {
@@ -140,34 +147,52 @@ impl Wait {
 
     /// Sleeps until `attempt` has an answer; `None` means that the time ran out. `attempt` must
     /// consume the events of the sources and arm them again. A signal ends the wait with `EINTR`.
+    /// The thread can be cancelled before the first attempt and between attempts.
+    ///
+    /// # Safety
+    /// As for [`cancel::point`], and `attempt` does not panic.
+    pub unsafe fn sleep_until<T>(
+        &self,
+        milliseconds: i32,
+        attempt: &mut dyn FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let timeout = u64::try_from(milliseconds).ok().map(Duration::from_millis);
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        // SAFETY: the caller's promise, and `holding` takes care of the sleeper.
+        unsafe {
+            cancel::point();
+            cancel::holding(Sleeper { wait: self, bell: None, fds: Vec::new() }, |sleeper| {
+                loop {
+                    let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
+                    let is_last = left == Some(Duration::ZERO);
+                    let answer = cancel::disabled(|| {
+                        if !is_last {
+                            sleeper.prepare();
+                        }
+                        attempt()
+                    });
+                    if is_last || !matches!(answer, Ok(None)) {
+                        return answer;
+                    }
+                    let nap = sleeper.bell.is_none().then_some(NAP);
+                    poll::cancellable_poll(&mut sleeper.fds, left.into_iter().chain(nap).min())?;
+                }
+            })
+        }
+    }
+
+    /// [`Self::sleep_until`], for a caller that cannot be cancelled.
     pub fn block<T>(
         &self,
         milliseconds: i32,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let timeout = u64::try_from(milliseconds).ok().map(Duration::from_millis);
-        let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        let spare = self.inner.lock().spare.pop();
-        let mut sleeper = match spare {
-            Some(sleeper) => sleeper,
-            None => Sleeper { bell: Arc::new(Bell::new()?), fds: Vec::new() },
+        let mut attempt = || {
+            let attempt = std::panic::AssertUnwindSafe(&mut attempt);
+            std::panic::catch_unwind(attempt).unwrap_or(Err(Error::OTHER))
         };
-        let answer = loop {
-            self.prepare(&mut sleeper);
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            match attempt() {
-                Ok(None) if left != Some(Duration::ZERO) => {}
-                answer => break answer,
-            }
-            if let Err(error) = poll::poll(&mut sleeper.fds, left) {
-                break Err(error);
-            }
-        };
-        let mut inner = self.inner.lock();
-        inner.listeners.retain(|bell| !Arc::ptr_eq(bell, &sleeper.bell));
-        self.listening.store(!inner.listeners.is_empty(), SeqCst);
-        inner.spare.push(sleeper);
-        answer
+        // SAFETY: cancellation is disabled, and panics are caught.
+        cancel::disabled(|| unsafe { self.sleep_until(milliseconds, &mut attempt) })
     }
 
     /// Repeats a read for as long as it is `FI_EAGAIN`. So is the end of the time, or a signal.
@@ -182,13 +207,28 @@ impl Wait {
             Err(error) => Err(error),
         }
     }
+}
 
-    fn prepare(&self, sleeper: &mut Sleeper) {
-        let mut inner = self.inner.lock();
-        self.listen(&mut inner.listeners, &sleeper.bell);
-        sleeper.fds.clear();
-        sleeper.fds.push(poll::readable(sleeper.bell.fd()));
-        sleeper.fds.extend(inner.sources.iter().map(|&(fd, _)| poll::readable(fd)));
+impl Sleeper<'_> {
+    fn prepare(&mut self) {
+        let Inner { sources, listeners, spare, .. } = &mut *self.wait.inner.lock();
+        if self.bell.is_none() {
+            self.bell = spare.pop().or_else(|| Bell::new().ok().map(Arc::new));
+        }
+        self.bell.iter().for_each(|bell| self.wait.listen(listeners, bell));
+        let fds = self.bell.iter().map(|bell| bell.fd()).chain(sources.iter().map(|&(fd, _)| fd));
+        self.fds.clear();
+        self.fds.extend(fds.map(poll::readable));
+    }
+}
+
+impl Drop for Sleeper<'_> {
+    fn drop(&mut self) {
+        let Some(bell) = self.bell.take() else { return };
+        let mut inner = self.wait.inner.lock();
+        inner.listeners.retain(|other| !Arc::ptr_eq(other, &bell));
+        self.wait.listening.store(!inner.listeners.is_empty(), SeqCst);
+        inner.spare.push(bell);
     }
 }
 

@@ -7,9 +7,12 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arrayvec::ArrayVec;
+
 use super::qp::Qp;
-use super::{checked, created, destroy};
+use super::{checked, created};
 use crate::base::error::{Error, Result};
+use crate::ffi::os::cancel;
 use crate::ffi::os::poll::set_nonblocking;
 use crate::ffi::sys;
 use crate::proto::addr::{Gid, SockAddr, UdAddr};
@@ -27,7 +30,7 @@ pub struct Event {
     /// `RDMA_CM_EVENT_*`.
     pub kind: u32,
     pub status: i32,
-    pub private_data: Vec<u8>,
+    pub private_data: ArrayVec<u8, { u8::MAX as usize }>,
     /// The new identifier that a connection request brings.
     pub request: Option<Id>,
     /// The address of a multicast group that has been joined.
@@ -63,9 +66,12 @@ impl Channel {
                 kind,
                 status,
                 private_data: if is_connected && !data.is_null() {
-                    std::slice::from_raw_parts(data, param.conn.private_data_len.into()).to_vec()
+                    std::slice::from_raw_parts(data, param.conn.private_data_len.into())
+                        .iter()
+                        .copied()
+                        .collect()
                 } else {
-                    Vec::new()
+                    ArrayVec::new()
                 },
                 request: NonNull::new(id).filter(|_| is_request).map(|id| Id::adopt(id, self)),
                 group: (kind == sys::RDMA_CM_EVENT_MULTICAST_JOIN).then(|| UdAddr {
@@ -114,6 +120,13 @@ fn with_sockaddr<T>(address: SockAddr, call: impl FnOnce(*mut libc::sockaddr) ->
     call(ptr::from_mut(&mut address.to_storage()).cast())
 }
 
+/// `None` if the device has no such options.
+fn ece_of(qp: &Qp) -> Option<sys::ibv_ece> {
+    let mut ece = sys::ibv_ece::default();
+    // SAFETY: the QP is open.
+    (unsafe { sys::ibv_query_ece(qp.raw(), &mut ece) } == 0 && ece.vendor_id != 0).then_some(ece)
+}
+
 impl Id {
     pub fn new(channel: &Arc<Channel>, port_space: u32) -> Result<Self> {
         let (mut raw, token) = (ptr::null_mut(), new_token());
@@ -136,9 +149,10 @@ impl Id {
         self.token
     }
 
-    /// Makes one call into librdmacm on this identifier.
+    /// Makes one call into librdmacm on this identifier. A read of a CQ can lead here, and each
+    /// is a cancellation point.
     fn call(&self, call: impl FnOnce(*mut sys::rdma_cm_id) -> i32) -> Result<()> {
-        checked(call(self.raw.as_ptr()))
+        cancel::disabled(|| checked(call(self.raw.as_ptr())))
     }
 
     /// Sends the identifier's events, those waiting included, to `channel`.
@@ -190,22 +204,44 @@ impl Id {
         Ok((attr, mask as u32))
     }
 
+    /// Enhanced connection establishment, by which mlx5 devices agree on such things as adaptive
+    /// routing: has the request, or the reply, carry the options that `qp` has now.
+    fn offer_ece(&self, qp: &Qp) -> Result<()> {
+        let Some(mut ours) = ece_of(qp) else { return Ok(()) };
+        // SAFETY: the identifier is open.
+        self.call(|id| unsafe { sys::rdma_set_local_ece(id, &mut ours) })
+    }
+
+    /// Gives `qp` the options that the peer offered. They take effect at its next transition.
+    pub fn apply_ece(&self, qp: &Qp) -> Result<()> {
+        let Some(mut ours) = ece_of(qp) else { return Ok(()) };
+        let mut theirs = sys::ibv_ece::default();
+        // SAFETY: the identifier and the QP are open.
+        let applied = unsafe {
+            self.call(|id| sys::rdma_get_remote_ece(id, &mut theirs))?;
+            ours.options = if theirs.vendor_id == ours.vendor_id { theirs.options } else { 0 };
+            checked(sys::ibv_set_ece(qp.raw(), &mut ours))
+        };
+        applied.or_else(|error| if error == Error::OPNOTSUPP { Ok(()) } else { Err(error) })
+    }
+
     pub fn connect(&self, offer: &Offer<'_>) -> Result<()> {
         let mut parameters = sys::rdma_conn_param { retry_count: 15, ..offer.parameters() };
+        self.offer_ece(offer.qp)?;
         // SAFETY: the identifier is open, and the private data outlives the call.
         self.call(|id| unsafe { sys::rdma_connect(id, &mut parameters) })
     }
 
     pub fn accept(&self, offer: &Offer<'_>) -> Result<()> {
+        self.offer_ece(offer.qp)?;
         // SAFETY: the identifier is open, and the private data outlives the call.
         self.call(|id| unsafe { sys::rdma_accept(id, &mut offer.parameters()) })
     }
 
     pub fn reject(&self, data: &[u8]) -> Result<()> {
+        let (data, len) = (data.as_ptr().cast(), data.len() as u8);
         // SAFETY: the identifier is open, and the pointer and the length describe `data`.
-        match self
-            .call(|id| unsafe { sys::rdma_reject(id, data.as_ptr().cast(), data.len() as u8) })
-        {
+        match self.call(|id| unsafe { sys::rdma_reject(id, data, len) }) {
             // The peer has given up already, which comes to the same.
             Err(Error::INVAL) => Ok(()),
             result => result,
@@ -244,6 +280,16 @@ impl Id {
         unsafe { (&raw const (*self.raw.as_ptr()).route.addr).cast::<[_; 2]>().read() }
     }
 
+    /// Our GID and the peer's, on InfiniBand and RoCE.
+    pub fn path(&self) -> Option<(Gid, Gid)> {
+        // SAFETY: the identifier is open and owns its paths, and a GID is plain bytes.
+        unsafe {
+            let route = &(*self.raw.as_ptr()).route;
+            let path = route.path_rec.as_ref().filter(|_| route.num_paths > 0)?;
+            Some((Gid(path.sgid.raw), Gid(path.dgid.raw)))
+        }
+    }
+
     /// The name of the device that the identifier is bound to.
     pub fn device(&self) -> Result<String> {
         // SAFETY: the identifier is open, and librdmacm keeps its device open meanwhile.
@@ -257,8 +303,9 @@ impl Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
-        // SAFETY: the identifier is open, and `Channel::next` leaves no event unacknowledged.
-        destroy("connection identifier", || unsafe { sys::rdma_destroy_id(self.raw.as_ptr()) });
+        // SAFETY: the identifier is open, and `Channel::next` leaves no event unacknowledged. It is
+        // freed even if the call fails, so there can be no second try.
+        let _ = self.call(|id| unsafe { sys::rdma_destroy_id(id) });
     }
 }
 

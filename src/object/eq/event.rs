@@ -15,7 +15,7 @@ pub enum Body {
     Connected(ConnectionData),
     Shutdown,
     /// `FI_CONNREQ`. Dropping it rejects the request.
-    Request(RequestEntry),
+    Request(Box<RequestEntry>),
     /// `FI_JOIN_COMPLETE` or `FI_MR_COMPLETE`.
     Complete {
         kind: u32,

@@ -4,14 +4,16 @@
 //! touch no CQ and no work queue.
 
 pub mod event;
-mod sink;
+mod queue;
+pub mod sink;
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
+use arrayvec::ArrayVec;
 use parking_lot::Mutex;
 
 use self::event::{Body, Event};
+use self::queue::Queue;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::device::events::AsyncEvents;
@@ -20,14 +22,16 @@ use crate::ffi::sys;
 use crate::object::fabric::Fabric;
 use crate::proto::private_data::MAX_DATA;
 use crate::transport::channel::EventChannel;
-use crate::transport::sink::Failure;
+
+/// The most bytes that `fi_eq_write` takes.
+const MAX_USER_EVENT: usize = 16 << 20;
 
 pub struct Eq {
     pub wait: Arc<Wait>,
     pub api_version: u32,
     writable: bool,
     sources: Mutex<Sources>,
-    events: Mutex<VecDeque<Event>>,
+    queue: Mutex<Queue>,
     /// The `err_data` that the last `fi_eq_readerr` lent out.
     pub lent: Mutex<[u8; MAX_DATA]>,
     _fabric: Arc<Fabric>,
@@ -49,12 +53,15 @@ impl Eq {
                 "an EQ takes FI_WRITE and FI_AFFINITY"
             ));
         }
+        // As on stock, a program can wait even if it said that it would not.
+        let none = attr.wait_obj == sys::FI_WAIT_NONE;
         Ok(Self {
-            wait: Wait::new(attr.wait_obj)?,
+            wait: Wait::new(if none { sys::FI_WAIT_FD } else { attr.wait_obj })?,
             api_version,
             writable: attr.flags & sys::FI_WRITE != 0,
             sources: Mutex::default(),
-            events: Mutex::default(),
+            queue: Mutex::default(),
+
             lent: Mutex::new([0; _]),
             _fabric: Arc::clone(fabric),
         })
@@ -80,94 +87,117 @@ impl Eq {
         Ok(watch)
     }
 
-    pub fn post(&self, fid: usize, body: Body) {
-        self.events.lock().push_back(Event { fid, body });
-        self.wait.ring();
+    /// Sets room aside for the events of one handle.
+    pub fn reporter(self: &Arc<Self>) -> Result<Reporter> {
+        self.queue.lock().reserve(Reporter::EVENTS)?;
+        Ok(Reporter { eq: Arc::clone(self), posted: Mutex::default() })
     }
 
-    pub fn write(&self, kind: u32, bytes: &[u8]) -> Result<()> {
-        if !self.writable {
-            return Err(refuse!(
-                FI_LOG_EQ,
-                Error::INVAL,
-                "to write events, open the EQ with FI_WRITE"
-            ));
-        }
-        self.post(0, Body::User { kind, bytes: bytes.to_vec() });
+    fn post(&self, fid: usize, body: Body) -> Result<()> {
+        self.change(|queue| queue.reserve(1).map(|()| queue.push(fid, body)))?;
+        self.wait.ring();
         Ok(())
     }
 
-    /// Drops the unread events of a handle that is closing.
-    pub fn purge(&self, fid: usize) {
-        let mut events = self.events.lock();
-        events.retain(|event| event.fid != fid);
-        self.settle(&events);
+    /// `fi_eq_write`. It asks for the bytes only if `len` is within the limit.
+    pub fn write<'a>(
+        &self,
+        kind: u32,
+        len: usize,
+        given: impl FnOnce() -> Result<&'a [u8]>,
+    ) -> Result<()> {
+        if !self.writable {
+            let error = Error::INVAL;
+            return Err(refuse!(FI_LOG_EQ, error, "to write events, open the EQ with FI_WRITE"));
+        }
+        if len > MAX_USER_EVENT {
+            let error = Error::MSGSIZE;
+            return Err(refuse!(FI_LOG_EQ, error, "an event has at most {MAX_USER_EVENT} bytes"));
+        }
+        let (given, mut bytes) = (given()?, Vec::new());
+        bytes.try_reserve_exact(len)?;
+        bytes.extend_from_slice(given);
+        self.post(0, Body::User { kind, bytes })
     }
 
     /// Keeps the exported descriptor readable just while there are events.
-    fn settle(&self, events: &VecDeque<Event>) {
-        if events.is_empty() {
+    fn change<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let mut queue = self.queue.lock();
+        let result = change(&mut queue);
+        if queue.is_empty() {
             self.wait.rearm();
         }
+        result
     }
 
-    /// Looks for events if none is waiting. `read_monitor` says how hard.
-    fn refill(&self, read_monitor: fn(&AsyncEvents)) {
-        if !self.events.lock().is_empty() {
+    /// Looks for events if none is waiting. One who may sleep next must not skip the device's.
+    fn refill(&self, may_sleep: bool) {
+        if !self.queue.lock().is_empty() {
             return;
         }
         let channel = self.sources.lock().channel.as_ref().map(|(_, channel)| Arc::clone(channel));
         channel.inspect(|channel| channel.dispatch());
         let monitor = |index| self.sources.lock().monitors.get(index).map(Weak::upgrade);
-        (0..).map_while(monitor).flatten().for_each(|monitor| read_monitor(&monitor));
+        for monitor in (0..).map_while(monitor).flatten() {
+            if may_sleep { monitor.read() } else { monitor.read_if_due() }
+        }
     }
 
     /// Shows the oldest event to `copy`, and removes it if that succeeds and `peek` is not set.
     /// The event's handle cannot finish closing meanwhile.
-    fn take<T>(&self, peek: bool, copy: impl FnOnce(&mut Event) -> Result<T>) -> Result<T> {
-        let mut events = self.events.lock();
-        let copied = copy(events.front_mut().ok_or(Error::AGAIN)?)?;
-        if !peek {
-            events.pop_front();
-            self.settle(&events);
-        }
-        Ok(copied)
-    }
-
-    pub fn read<T>(&self, peek: bool, copy: impl FnOnce(&mut Event) -> Result<T>) -> Result<T> {
-        self.refill(AsyncEvents::read_if_due);
-        self.take(peek, copy)
-    }
-
-    /// As [`Self::read`], if the oldest event is an error.
-    pub fn read_error(&self, peek: bool, copy: impl FnOnce(usize, &Failure)) -> Result<()> {
-        self.read(peek, |event| match &event.body {
-            Body::Error(failure) => {
-                copy(event.fid, failure);
-                Ok(())
-            }
-            _ => Err(Error::AGAIN),
-        })
-    }
-
-    /// As [`Self::read`], but waits. Like stock's, it does so even with `FI_WAIT_NONE`.
-    pub fn read_blocking<T>(
+    pub fn read<T>(
         &self,
         peek: bool,
-        timeout: i32,
-        mut copy: impl FnMut(&mut Event) -> Result<T>,
+        may_sleep: bool,
+        copy: impl FnOnce(&mut Event) -> Result<T>,
     ) -> Result<T> {
-        self.wait.retry(timeout, || {
-            self.refill(AsyncEvents::read);
-            self.take(peek, &mut copy)
+        self.refill(may_sleep);
+        self.change(|queue| {
+            let copied = copy(queue.front().ok_or(Error::AGAIN)?)?;
+            if !peek {
+                queue.pop();
+            }
+            Ok(copied)
         })
     }
 
     /// `fi_trywait`.
     pub fn prepare_to_sleep(&self) -> Result<()> {
-        self.refill(AsyncEvents::read);
-        let events = self.events.lock();
-        self.settle(&events);
-        if events.is_empty() { Ok(()) } else { Err(Error::AGAIN) }
+        self.refill(true);
+        if self.change(|queue| queue.is_empty()) { Ok(()) } else { Err(Error::AGAIN) }
+    }
+}
+
+/// One handle's way to an EQ. Posting cannot fail, and dropping it withdraws what is unread, so no
+/// event outlives its handle.
+pub struct Reporter {
+    eq: Arc<Eq>,
+    posted: Mutex<ArrayVec<u64, { Reporter::EVENTS }>>,
+}
+
+impl Reporter {
+    /// No handle has more than a beginning and an end to report.
+    const EVENTS: usize = 2;
+
+    pub fn channel(&self) -> Result<Arc<EventChannel>> {
+        self.eq.channel()
+    }
+
+    pub fn post(&self, fid: usize, body: Body) {
+        let mut posted = self.posted.lock();
+        if !posted.is_full() {
+            posted.push(self.eq.queue.lock().push(fid, body));
+            self.eq.wait.ring();
+        }
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        let posted = self.posted.get_mut();
+        self.eq.change(|queue| {
+            posted.iter().for_each(|&serial| queue.withdraw(serial));
+            queue.release(posted.remaining_capacity());
+        });
     }
 }

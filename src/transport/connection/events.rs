@@ -106,6 +106,7 @@ impl Handler for Connection {
         }
         let data = connection_data(private_data::unframe(&event.private_data));
         let Some((input, failure)) = interpret(event.kind, event.status, &data) else { return };
+        inner.awaits_stream = false;
         // iWARP has no response step: the peer's data comes with the last event.
         if let (State::Connecting, Input::Response | Input::Established, Some(handshake)) =
             (inner.state, input, &mut inner.handshake)

@@ -40,6 +40,8 @@ pub struct Connection {
 
 struct Inner {
     state: State,
+    /// An iWARP request has been sent, and has had neither an answer nor a time-out.
+    awaits_stream: bool,
     attached: Option<Attached>,
     id: Option<Id>,
     /// `None` once the connection is up.
@@ -74,6 +76,7 @@ impl Connection {
     pub fn new(device: &Arc<AsyncEvents>, opening: Opening) -> Arc<Self> {
         let inner = Inner {
             state: State::Idle,
+            awaits_stream: false,
             attached: None,
             id: None,
             handshake: Some(Box::new(Handshake { opening, data: ConnectionData::new() })),
@@ -134,7 +137,10 @@ impl Connection {
     /// Takes over the address of a listener that is not listening.
     pub fn take_address(&self, listener: &Listener) -> Result<()> {
         let id = listener.surrender()?;
-        self.with(|inner| Ok(drop(inner.id.replace(id))))
+        self.with(|inner| {
+            inner.id = Some(id);
+            Ok(())
+        })
     }
 
     /// Gives the connection its QP. A datagram QP needs no handshake, and is `open` at once.
@@ -149,7 +155,9 @@ impl Connection {
             inner.device.add_qp(qp.number(), Arc::downgrade(self) as Weak<dyn QpWatcher>);
             let qp = Arc::clone(qp);
             inner.attached = Some(Attached { qp, shared_receive, subscription: None, sink });
-            self.phase.store(if open { OPEN } else { UNCONNECTED }, Ordering::Release);
+            if open {
+                self.phase.store(OPEN, Ordering::Release);
+            }
             Ok(())
         })
     }
@@ -177,7 +185,7 @@ impl Connection {
             let refusal =
                 || refuse!(FI_LOG_EP_CTRL, Error::INVAL, "there is no address to connect to");
             let peer = peer.or(destination).ok_or_else(refusal)?;
-            let id = inner.bound_id(Some(peer.format()))?;
+            let id = inner.bound_id(Some(peer))?;
             tos.map_or(Ok(()), |tos| id.set_type_of_service(tos))?;
             self.subscribe(inner)?;
             inner.handshake()?.data = connection_data(data);
@@ -206,6 +214,16 @@ impl Connection {
             }
             inner.state = State::Accepting;
             self.phase.store(OPEN, Ordering::Release);
+            Ok(())
+        })
+    }
+
+    /// Rejects the request that it has adopted. Receives are flushed, and nothing is reported.
+    pub fn reject(&self, data: &[u8]) -> Result<()> {
+        self.with(|inner| {
+            inner.require_state(State::Requested, "reject its request")?;
+            inner.id()?.reject(&private_data::frame(data))?;
+            self.feed(inner, Input::Shutdown, Failure::system(Error::CONNREFUSED));
             Ok(())
         })
     }
@@ -270,11 +288,17 @@ impl Connection {
 
     /// Lets go of the QP, the identifier and the sink. Nothing is reported after it returns.
     pub fn close(&self) {
-        let Some(inner) = self.inner.lock().take() else { return };
-        if let Some(Attached { qp, sink, .. }) = &inner.attached {
+        let mut guard = self.inner.lock();
+        let Some(mut inner) = guard.take() else { return };
+        if let Some(Attached { qp, subscription, .. }) = &inner.attached {
             inner.device.remove_qp(qp.number());
-            sink.iter().for_each(|sink| sink.forget(self.context()));
+            // iWARP cannot take a request back, and destroying either would sleep until its answer.
+            if let Some(subscription) = subscription.as_ref().filter(|_| inner.awaits_stream) {
+                subscription.abandon(Box::new((inner.id.take(), Arc::clone(qp))));
+            }
         }
+        // The connection thread may need the lock in order to end.
+        drop(guard);
     }
 }
 

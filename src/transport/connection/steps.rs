@@ -7,17 +7,25 @@ use crate::base::settings;
 use crate::ffi::sys;
 use crate::ffi::verbs::cm::{Id, Offer};
 use crate::proto::addr::SockAddr;
+use crate::proto::connection::State;
 use crate::proto::private_data;
 use crate::transport::channel;
 
 impl Inner {
-    /// The identifier; if there is none yet, a new one bound to a source of `format`. That keeps
-    /// the route on this connection's device.
-    pub(super) fn bound_id(&mut self, format: Option<u32>) -> Result<&Id> {
+    /// The identifier; if there is none yet, a new one bound to a source of `peer`'s family. That
+    /// keeps the route on this connection's device.
+    pub(super) fn bound_id(&mut self, peer: Option<SockAddr>) -> Result<&Id> {
         if self.id.is_none() {
+            let format = peer.map(SockAddr::format);
             let mut sources = self.handshake()?.opening.sources.iter().copied();
             let source = sources.find(|source| format.is_none_or(|ours| ours == source.format()));
-            let source = source.unwrap_or(SockAddr::wildcard(format.unwrap_or_default()));
+            let mut source = source.unwrap_or(SockAddr::wildcard(format.unwrap_or_default()));
+            // The kernel takes the partition from the source.
+            if let (SockAddr::Ib(source), Some(SockAddr::Ib(peer))) = (&mut source, peer)
+                && peer.pkey != 0
+            {
+                source.pkey = peer.pkey;
+            }
             self.id = Some(channel::bound(self.channel()?.as_deref(), source)?);
         }
         self.id()
@@ -46,13 +54,16 @@ impl Inner {
             let peer = self.id()?.peer_address()?;
             data = private_data::ib_request(local.port(), local.host().0, peer.host().0, &data);
         }
-        self.id()?.connect(&self.offer(&data)?)
+        self.id()?.connect(&self.offer(&data)?)?;
+        self.awaits_stream = self.device.context().is_iwarp();
+        Ok(())
     }
 
     /// Takes the QP to RTS, on the path and with the peer that rdma_cm has settled.
     pub(super) fn ready_qp(&self) -> Result<()> {
         let device = self.device.context().attr();
         let most = |limit: i32| limit.clamp(0, u8::MAX.into()) as u8;
+        self.id()?.apply_ece(&self.attached()?.qp)?;
         for state in [sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS] {
             let (mut attr, mask) = self.id()?.qp_attr(state)?;
             attr.max_dest_rd_atomic = attr.max_dest_rd_atomic.min(most(device.max_qp_rd_atom));
@@ -65,14 +76,19 @@ impl Inner {
 
     /// Flushes the QP and tells the peer. Nothing more can be done about a call that fails here.
     pub(super) fn hang_up(&self) {
+        let iwarp = self.device.context().is_iwarp();
         // An iWARP send completes once TCP has taken it, and the error state would reset the stream.
-        if self.device.context().is_iwarp() && self.id().and_then(Id::disconnect).is_ok() {
+        let has_stream = iwarp && matches!(self.state, State::Accepting | State::Connected);
+        if has_stream && self.id().and_then(Id::disconnect).is_ok() {
             return;
         }
         let _ = self.attached().and_then(|attached| attached.qp.set_state(sys::IBV_QPS_ERR));
-        // Before the handshake is over, a rejection is the way to end it.
-        let _ = self
-            .id()
-            .and_then(|id| id.disconnect().or_else(|_| id.reject(&private_data::frame(&[]))));
+        let Ok(id) = self.id() else { return };
+        // Before the handshake is over, a rejection is the way to end it. On iWARP only the passive
+        // side may send one, and the active side's `rdma_disconnect` would sleep.
+        let rejects = if iwarp { self.state == State::Requested } else { id.disconnect().is_err() };
+        if rejects {
+            let _ = id.reject(&private_data::frame(&[]));
+        }
     }
 }

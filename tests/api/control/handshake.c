@@ -1,0 +1,186 @@
+/* What a handshake leaves in the two QPs, and how it ends when the link or the program gives up. */
+#include "traffic.h"
+
+/* The QPs of one connection, which are the only ones. */
+static void connected_qps(struct simnic_qp qps[2])
+{
+	struct pair p = msg_pair(DEFAULTS);
+
+	transfer(p.a, p.b, 8);
+	CHECK_EQ(simnic()->qps(qps, 2), 2);
+}
+
+static void check_rnr_settings(int timer)
+{
+	struct simnic_qp qps[2];
+
+	connected_qps(qps);
+	for (int i = 0; i < 2; i++) {
+		CHECK_EQ(qps[i].attr.min_rnr_timer, timer);
+		CHECK_EQ(qps[i].attr.rnr_retry, 7);
+	}
+}
+
+/* rdma_cm's own value is 0, which stands for 655 ms. */
+TEST(handshake_sets_stocks_rnr_timer, .tags = SIM, .needs = DEV_RNR_RETRY)
+{
+	check_rnr_settings(12);
+}
+
+TEST(handshake_sets_the_chosen_rnr_timer, .tags = SIM, .needs = DEV_RNR_RETRY,
+     .env = { "FI_RUSTVERBS_MIN_RNR_TIMER=3" })
+{
+	check_rnr_settings(3);
+}
+
+TEST(handshake_agrees_on_ece_options, .profile = "ece")
+{
+	struct simnic_qp qps[2];
+
+	connected_qps(qps);
+	CHECK_NE(qps[0].ece, 0);
+	CHECK_EQ(qps[1].ece, qps[0].ece);
+}
+
+TEST(handshake_can_be_given_up_before_the_server_answers)
+{
+	struct side *server = open_server(DEFAULTS);
+	struct side *client = open_client(name_of(&server->pep->fid), DEFAULTS);
+
+	for (int shutdown = 0; shutdown < 2; shutdown++) {
+		struct fid_ep *ep = start_connect(client, NULL);
+		struct event request =
+			expect_event_driving(server->eq, FI_CONNREQ, &server->pep->fid, client->eq);
+
+		/* On iWARP the kernel would sleep here until the answer, which this thread gives. */
+		if (shutdown)
+			OK(fi_shutdown(ep, 0));
+		CLOSE(ep);
+		OK(fi_reject(server->pep, request.info->handle, NULL, 0));
+		expect_no_event(client->eq);
+	}
+	connect_sides(client, server, NULL);
+}
+
+#define ATTEMPTS 24
+
+/* An endpoint's context. */
+struct attempt {
+	int outcomes, shutdowns;
+	bool connected;
+};
+
+struct flap {
+	struct pair p;
+	struct attempt dialled[ATTEMPTS], accepted[ATTEMPTS];
+	int dials, accepts;
+};
+
+static void accept_request(struct flap *flap, struct fi_info *request)
+{
+	CHECK_LE(flap->accepts + 1, ATTEMPTS);
+	struct fid_ep *ep = enabled_ep(flap->p.b, own_info(request), &flap->accepted[flap->accepts]);
+
+	if (fi_accept(ep, NULL, 0))
+		CLOSE(ep);
+	else
+		flap->accepts++;
+}
+
+static void count_event(struct flap *flap, struct fid_eq *eq)
+{
+	struct fi_eq_err_entry error = { 0 };
+	struct fi_eq_cm_entry entry;
+	uint32_t type = 0;
+	ssize_t len = fi_eq_read(eq, &type, &entry, sizeof(entry), 0);
+
+	if (len == -FI_EAGAIN)
+		return;
+	if (len == -FI_EAVAIL) {
+		CHECK_EQ(fi_eq_readerr(eq, &error, 0), sizeof(error));
+		entry.fid = error.fid;
+	}
+	if (type == FI_CONNREQ)
+		return accept_request(flap, entry.info);
+	CHECK_EQ(entry.fid->fclass, FI_CLASS_EP);
+	struct attempt *attempt = entry.fid->context;
+
+	if (type == FI_SHUTDOWN) {
+		CHECK(attempt->connected);
+		CHECK_EQ(++attempt->shutdowns, 1);
+	} else {
+		CHECK_EQ(++attempt->outcomes, 1);
+		attempt->connected = type == FI_CONNECTED;
+	}
+}
+
+/* Handles an event on each side, and says whether every attempt has its outcome. */
+static bool settled(struct flap *flap)
+{
+	int outcomes = 0;
+
+	count_event(flap, flap->p.a->eq);
+	count_event(flap, flap->p.b->eq);
+	for (int i = 0; i < ATTEMPTS; i++)
+		outcomes += flap->dialled[i].outcomes + flap->accepted[i].outcomes;
+	return outcomes == flap->dials + flap->accepts;
+}
+
+/* The link changes at a different step of the handshake each time. */
+static void dial_while_flapping(void (*set_link)(bool up), int patience_ms)
+{
+	const struct opts *small = OPTS(.tx_size = 4, .rx_size = 4);
+	struct flap *flap = zeroed(sizeof(*flap));
+
+	flap->p.b = open_server(small);
+	flap->p.a = open_client(name_of(&flap->p.b->pep->fid), small);
+	while (flap->dials < ATTEMPTS - 2) {
+		int round = flap->dials / 2;
+
+		for (int up = 0; up < 2; up++) {
+			struct fid_ep *ep =
+				enabled_ep(flap->p.a, flap->p.a->info, &flap->dialled[flap->dials]);
+
+			/* A call that fails is the attempt's one outcome. */
+			if (fi_connect(ep, flap->p.a->info->dest_addr, NULL, 0))
+				flap->dialled[flap->dials].outcomes++;
+			flap->dials++;
+			for (int step = 0; step < round % 4; step++)
+				count_event(flap, step % 2 ? flap->p.b->eq : flap->p.a->eq);
+			set_link(up);
+		}
+	}
+	for (int64_t deadline = now_ms() + patience_ms; !settled(flap);)
+		if (!keep_waiting(deadline))
+			FAIL("an attempt has had no event");
+	struct attempt *last = &flap->dialled[flap->dials++];
+
+	start_connect(flap->p.a, last);
+	EVENTUALLY(settled(flap));
+	CHECK(last->connected);
+	for (int i = 0; i < 4 * ATTEMPTS; i++)
+		CHECK(settled(flap));
+}
+
+static void set_simulated_link(bool up)
+{
+	simnic()->set_port(1, up);
+}
+
+TEST(flap_leaves_each_attempt_one_event, .tags = SIM)
+{
+	dial_while_flapping(set_simulated_link, PATIENCE_MS);
+}
+
+static void set_guest_link(bool up)
+{
+	shell("ip link set $RUSTVERBS_TEST_NETDEV %s", up ? "up" : "down");
+	if (up)
+		shell("ip address replace %s/64 dev $RUSTVERBS_TEST_NETDEV", test_addr6());
+}
+
+/* The kernel takes over a minute to give up on a request or a reply that was lost. */
+TEST(flap_of_a_kernel_link_leaves_each_attempt_one_event, .tags = RXE | LAST | SLOW, .timeout = 170)
+{
+	dial_while_flapping(set_guest_link, 130000);
+}
