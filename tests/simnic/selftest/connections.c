@@ -179,3 +179,59 @@ CASE(a_join_yields_a_group_that_a_qp_can_attach_to, "ib-grh", 0)
 	REQUIRE(!ibv_attach_mcast(a.qp, &group.ah_attr.grh.dgid, group.ah_attr.dlid));
 	REQUIRE(!rdma_leave_multicast(id, ipv4("239.1.2.3", 0)) && nic->live(SIMNIC_MCAST) == 1);
 }
+
+/* Over iWARP the reply readies both QPs, and private data arrives at its own length. */
+static void establish_stream(void)
+{
+	call_a_wildcard_listener();
+	struct rdma_cm_event request = next(RDMA_CM_EVENT_CONNECT_REQUEST);
+
+	REQUIRE(request.param.conn.private_data_len == 5 && !rdma_accept(passive = request.id, parameters(&b)));
+	REQUIRE(next(RDMA_CM_EVENT_ESTABLISHED).id == active && next(RDMA_CM_EVENT_ESTABLISHED).id == passive);
+}
+
+static int read_from_b(uint64_t id)
+{
+	return post(&a, 8, (struct ibv_send_wr){ .wr_id = id, .opcode = IBV_WR_RDMA_READ,
+						 .send_flags = IBV_SEND_SIGNALED,
+						 .wr.rdma = { (uintptr_t)b.memory, b.mr->rkey } });
+}
+
+CASE(an_iwarp_send_without_a_receive_succeeds_and_ends_the_connection, "iwarp", 0)
+{
+	establish_stream();
+	REQUIRE(!post_receive(&a, 1, 8) && !post_message(&a, 2, 8, IBV_SEND_SIGNALED));
+	expect(&a, 2, IBV_WC_SUCCESS);
+	expect(&a, 1, IBV_WC_WR_FLUSH_ERR);
+	REQUIRE(next(RDMA_CM_EVENT_DISCONNECTED).id != next(RDMA_CM_EVENT_DISCONNECTED).id);
+}
+
+CASE(an_iwarp_read_needs_the_remote_write_right, "iwarp", 0)
+{
+	establish_stream();
+	REQUIRE(a.mr = ibv_reg_mr(pd, a.memory, 8, IBV_ACCESS_LOCAL_WRITE));
+	REQUIRE(!read_from_b(1));
+	expect(&a, 1, IBV_WC_LOC_PROT_ERR);
+}
+
+CASE(an_iwarp_send_completes_before_it_arrives_but_after_a_read, "cxgb4", 0)
+{
+	establish_stream();
+	nic->hold_delivery(true);
+	REQUIRE(!post_receive(&b, 1, 8) && !post_receive(&b, 2, 8) && !post_message(&a, 1, 8, IBV_SEND_SIGNALED));
+	expect(&a, 1, IBV_WC_SUCCESS);
+	REQUIRE(!read_from_b(2) && !post_message(&a, 3, 8, IBV_SEND_SIGNALED) && is_idle(&a) && is_idle(&b));
+	nic->hold_delivery(false);
+	expect(&a, 2, IBV_WC_SUCCESS);
+	expect(&a, 3, IBV_WC_SUCCESS);
+}
+
+CASE(a_siw_send_overtakes_a_read, "siw", 0)
+{
+	establish_stream();
+	nic->hold_delivery(true);
+	REQUIRE(!post_receive(&b, 1, 8) && !read_from_b(1) && !post_message(&a, 2, 8, IBV_SEND_SIGNALED));
+	nic->hold_delivery(false);
+	expect(&a, 2, IBV_WC_SUCCESS);
+	expect(&a, 1, IBV_WC_SUCCESS);
+}
