@@ -19,7 +19,7 @@ installed_pc = $(DESTDIR)$(LIBDIR)/pkgconfig/rustverbs.pc
 installed_header = $(DESTDIR)$(PREFIX)/include/rdma/fi_ext_rustverbs.h
 installed_manual = $(DESTDIR)$(PREFIX)/share/man/man7/fi_rustverbs.7
 
-.PHONY: all demo test fabtests bench lint install uninstall deb bindings header clean help
+.PHONY: all demo test check-device fabtests bench lint install uninstall deb bindings header clean help
 
 all: ## Build target/release/librustverbs_fi.so
 	@ci/need build
@@ -30,6 +30,11 @@ demo: all ## Run fi_info, fi_pingpong and two examples, in a guest if there is n
 
 test: ## Run the linters and every kind of test; STAGES="mpi pair" picks some
 	@ci/test $(STAGES)
+
+check-device: all ## Run the C suite on this machine's own RDMA device, and print a report; DEVICE picks one
+	@ci/need device
+	@$(MAKE) -s -j4 -C tests
+	@ci/check-device --device "$(DEVICE)"
 
 fabtests: all ## Run upstream's fabtests in a guest, or on HOSTS="SERVER CLIENT"; SUITES picks some
 	@ci/fabtests $(if $(HOSTS),--hosts $(HOSTS)) $(SUITES)
@@ -64,4 +69,4 @@ clean: ## Remove build output; downloads stay in their cache
 	rm -rf target
 
 help: ## List these commands
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14

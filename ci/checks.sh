@@ -2,7 +2,7 @@
 # Reporting for the test scripts. Every check is a line, "ok NAME", "FAIL NAME"
 # or "skip NAME: REASON"; the outermost script counts those lines and closes on the total.
 
-passed=0 failed=0 skipped=0 failures=()
+passed=0 failed=0 skipped=0 failures=() omissions=()
 
 # check NAME COMMAND...: one check, whose output is shown only if it fails.
 check() {
@@ -20,6 +20,13 @@ check() {
 	rm "$log"
 }
 
+# leave_out NAME REASON: checks that need a tool which this machine lacks. Continuous
+# integration must run them all, so there it is a failure.
+leave_out() {
+	local ci=${CI:-}
+	if [[ ${ci,,} == true || $ci == 1 ]]; then echo "FAIL $1: left out under CI=$ci: $2"; else echo "skip $1: left out: $2"; fi
+}
+
 outermost() { [[ -z ${RUSTVERBS_IN_STAGE:-} ]]; }
 heading() { ! outermost || echo "== $*"; }
 
@@ -35,6 +42,7 @@ stage() {
 	wait $! || status=$?
 	good=$(grep -cE "${side}ok |^test .* \.\.\. ok$" "$log") || true
 	skips=$(grep -cE "${side}skip " "$log") || true
+	mapfile -t -O "${#omissions[@]}" omissions < <(sed -nE "s/${side}skip (.*): left out:/\3:/p" "$log")
 	mapfile -t bad < <(grep -E "${side}FAIL |^test .* \.\.\. (FAILED|ignored)" "$log")
 	if ((${#bad[@]} == 0 && (status != 0 || good + skips == 0))); then
 		bad=("FAIL $title: status $status after $good checks")
@@ -47,6 +55,7 @@ stage() {
 }
 
 close_on_total() {
+	if outermost && ((${#omissions[@]})); then printf '%s\n' "== Left out" "${omissions[@]}"; fi
 	if outermost && ((failed)); then printf '%s\n' "== Failures" "${failures[@]}"; fi
 	echo "$passed passed, $failed failed$( ((skipped == 0)) || echo ", $skipped skipped")"
 	((failed == 0))

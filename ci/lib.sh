@@ -47,10 +47,18 @@ cached() {
 	}
 }
 
+conda_command() { command -v micromamba mamba conda | sed -n 1p || true; }
+
+# lacks_conda NAME: succeeds, saying why, if $cache/NAME is not there and cannot be fetched.
+lacks_conda() {
+	[[ ! -e $cache/$1/.complete && -z $(conda_command) ]] &&
+		echo "it comes from conda-forge; to run it, put micromamba, mamba or conda on the PATH"
+}
+
 # conda_install PACKAGE...: makes ./env from conda-forge's packages.
 conda_install() {
 	local conda
-	conda=$(command -v micromamba mamba conda | sed -n 1p) || true
+	conda=$(conda_command)
 	[[ -n $conda ]] || die "conda-forge's $* needs micromamba, mamba or conda on the PATH"
 	"$conda" create -y -q -p "$PWD/env" --override-channels -c conda-forge "$@"
 }

@@ -170,6 +170,6 @@ bool listens_on(int port)
 const char *unreachable_addr(void)
 {
 	/* A guest has no route beyond its own link. */
-	CHECK(on_sim() || getenv("RUSTVERBS_GUEST"));
+	require(DEV_CLOSED_NETWORK);
 	return on_sim() ? SIMNIC_UNREACHABLE_ADDR : "198.51.100.99";
 }

@@ -28,6 +28,8 @@ static const struct rule {
 	{ DEV_RESIZE_CQ, "no-resize", "the device cannot resize a CQ" },
 	{ DEV_READ_VECTORS, "one-read-sge", "a read on this device fills one buffer" },
 	{ DEV_IB_TRANSPORT, "iwarp", "iWARP runs over TCP, not the InfiniBand transport" },
+	{ DEV_IPV6, "", "the device's interface has no global IPv6 address" },
+	{ DEV_CLOSED_NETWORK, "", "the case would reach beyond this machine" },
 };
 
 /* Shared with the process that probes. */
@@ -69,6 +71,10 @@ static void probe(void)
 	}
 	strcpy(kernel_device->name, ibv_get_device_name(id->verbs->device));
 	kernel_device->lacks = lacks_of(id->verbs);
+	if (!*(getenv("RUSTVERBS_TEST_ADDR6") ?: ""))
+		kernel_device->lacks |= DEV_IPV6;
+	if (!getenv("RUSTVERBS_GUEST"))
+		kernel_device->lacks |= DEV_CLOSED_NETWORK;
 	_exit(0);
 }
 
@@ -111,7 +117,8 @@ const char *test_device(void)
 
 void require(unsigned abilities)
 {
-	const struct rule *lack = first_lack(abilities);
+	/* The switches hear of every join. */
+	const struct rule *lack = first_lack(abilities | (abilities & DEV_MULTICAST ? DEV_CLOSED_NETWORK : 0));
 
 	if (!lack)
 		return;

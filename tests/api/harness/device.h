@@ -15,6 +15,8 @@ enum ability {
 	DEV_RESIZE_CQ = 1 << 8,
 	DEV_READ_VECTORS = 1 << 9, /* one read scatters into several buffers */
 	DEV_IB_TRANSPORT = 1 << 10, /* InfiniBand or RoCE: GIDs, QP attributes, their CM */
+	DEV_IPV6 = 1 << 11,
+	DEV_CLOSED_NETWORK = 1 << 12, /* no packet can leave the rig, whatever its address */
 };
 
 /* Whether the device has every one of these. */

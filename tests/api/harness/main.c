@@ -19,6 +19,7 @@ static const char usage[] =
 	"usage: api [OPTION...] [PATTERN...]\n"
 	"Runs the cases whose names contain a PATTERN (a shell glob) and apply to this rig.\n"
 	"  --list                 name them instead\n"
+	"  --device               name the device and libfabric's release instead\n"
 	"  --all                  with --list: whatever the rig\n"
 	"  --basic                only those that the stock provider passes too\n"
 	"  --light                leave out the long ones\n"
@@ -36,7 +37,7 @@ struct job {
 
 static struct test_case *cases;
 static struct job jobs[MAX_JOBS];
-static int list, all, basic, light, slow, verbose, max_jobs = 1;
+static int list, device, all, basic, light, slow, verbose, max_jobs = 1;
 static int running, passed, failed, skipped;
 
 /* Kept in name order, so that two guests agree on it. */
@@ -214,7 +215,7 @@ static bool parse_options(int argc, char **argv)
 		{ "basic", no_argument, &basic, 1 },	  { "light", no_argument, &light, 1 },
 		{ "verbose", no_argument, &verbose, 1 },  { "pair", required_argument, NULL, 'p' },
 		{ "jobs", required_argument, NULL, 'j' }, { "slow", no_argument, &slow, 1 },
-		{ 0 },
+		{ "device", no_argument, &device, 1 },	  { 0 },
 	};
 
 	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -238,6 +239,8 @@ int main(int argc, char **argv)
 	}
 	if (!list && !on_sim())
 		probe_device();
+	if (device)
+		return printf("%s %d.%d\n", test_device(), FI_MAJOR(fi_version()), FI_MINOR(fi_version())) < 0;
 	for (unsigned last = 0; last <= LAST; last += LAST) {
 		for (struct test_case *test = cases; test; test = test->next) {
 			if ((test->tags & LAST) != last || !applies(test) ||

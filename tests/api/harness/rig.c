@@ -46,6 +46,7 @@ const char *test_addr(void)
 
 const char *test_addr6(void)
 {
+	require(DEV_IPV6);
 	return setting("RUSTVERBS_TEST_ADDR6", SIMNIC_ADDR6);
 }
 
