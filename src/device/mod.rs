@@ -6,3 +6,4 @@ pub mod inventory;
 pub mod names;
 pub mod nic;
 pub mod port;
+pub mod scan;

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use super::abilities::Abilities;
 use super::nic::Nic;
-use crate::ffi::verbs::GidEntry;
+use crate::ffi::verbs::{Context, GidEntry};
 use crate::proto::addr::{Gid, IbAddr, SockAddr, UdAddr};
+
+/// The bits of a partition key that name the partition. The last tells a full member.
+pub const PARTITION: u16 = 0x7fff;
 
 #[derive(Clone, Debug, Default)]
 pub struct Port {
@@ -23,8 +26,12 @@ pub struct Port {
     pub gid_index: u8,
     /// Every GID that datagrams may be sent from, the best first.
     pub gids: Vec<GidEntry>,
+    /// Its GIDs whatever the settings, in the table's order.
+    pub gid_table: Vec<Gid>,
     /// In network byte order, as [`UdAddr`] has it.
     pub pkey: u16,
+    /// The rest of an InfiniBand port's partition table, in host byte order.
+    pub other_pkeys: Vec<u16>,
     /// In bytes.
     pub mtu: usize,
     pub max_msg_size: usize,
@@ -39,6 +46,32 @@ impl Port {
         self.device == device && self.number == number
     }
 
+    /// Whether this is `other`'s port, with every GID and address that it has.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.is(&other.device, other.number)
+            && other.gids.iter().all(|old| self.gids.iter().any(|new| new.gid == old.gid))
+            && other.addresses.iter().all(|addr| self.addresses.contains(addr))
+    }
+
+    /// This port as the device has it now. The subnet manager may have given it another LID, and
+    /// an address that was removed and added again may be elsewhere in the GID table.
+    #[allow(dead_code)]
+    pub fn refreshed(&self, context: &Context) -> Self {
+        let mut port = self.clone();
+        let Ok(attr) = context.port(self.number) else { return port };
+        (port.lid, port.sl) = (attr.lid, attr.sm_sl);
+        port.pkey = context.pkey(self.number, 0).unwrap_or(self.pkey);
+        let was = self.gids.iter().find(|entry| entry.index == self.gid_index);
+        let table = (0..=u8::MAX).take_while(|&index| i32::from(index) < attr.gid_tbl_len);
+        let holds_it = |&index: &u8| {
+            context.gid(self.number, index).ok().flatten()
+                == was.map(|&was| GidEntry { index, ..was })
+        };
+        port.gid_index =
+            [self.gid_index].into_iter().chain(table).find(holds_it).unwrap_or(self.gid_index);
+        port
+    }
+
     /// The address of a datagram endpoint here that has no queue pair yet.
     pub fn datagram_address(&self, service: u16) -> UdAddr {
         let Self { gid, lid, pkey, sl, .. } = *self;
@@ -47,10 +80,11 @@ impl Port {
 
     /// Every address that a connection may use. rdma_cm takes a GID only on InfiniBand.
     pub fn connection_addresses(&self) -> impl Iterator<Item = SockAddr> {
-        let native = self.gids.iter().filter(|_| !self.ethernet).map(|entry| {
-            let (pkey, scope_id) = (u16::from_be(self.pkey), self.number.into());
-            SockAddr::Ib(IbAddr { gid: entry.gid, pkey, scope_id, ..IbAddr::default() })
-                .with_port(0)
+        let native = self.gids.iter().filter(|_| !self.ethernet).flat_map(move |entry| {
+            let pkeys =
+                [u16::from_be(self.pkey)].into_iter().chain(self.other_pkeys.iter().copied());
+            let own = IbAddr { gid: entry.gid, scope_id: self.number.into(), ..IbAddr::default() };
+            pkeys.map(move |pkey| SockAddr::Ib(IbAddr { pkey, ..own }).with_port(0))
         });
         self.addresses.iter().copied().chain(native)
     }

@@ -67,6 +67,8 @@ pub struct Info {
     pub mode: u64,
     pub addr_format: u32,
     pub src: Option<Address>,
+    /// `src` stands for the loopback address, which was asked for.
+    pub local_only: bool,
     pub dest: Option<Address>,
     /// The address of a `struct fid`, or zero.
     pub handle: usize,
@@ -160,6 +162,12 @@ pub struct FabricAttr {
 }
 
 impl Info {
+    /// Whether connections must advance while the program reads no EQ, which takes a thread.
+    #[allow(dead_code)]
+    pub fn automatic_control_progress(&self) -> bool {
+        self.domain.control_progress == sys::FI_PROGRESS_AUTO
+    }
+
     /// The IP type-of-service byte for the endpoint's traffic class, or else its domain's.
     pub fn type_of_service(&self) -> Option<u8> {
         dscp(self.tx.tclass).or(dscp(self.domain.tclass)).map(|dscp| dscp << 2)

@@ -14,6 +14,10 @@ const ONE_SIDED: u64 = FI_READ | FI_WRITE | TARGET;
 const ON_REQUEST: u64 = FI_SOURCE | FI_SOURCE_ERR | FI_MULTICAST;
 pub const TX: u64 = PRIMARY | FI_SEND | FI_READ | FI_WRITE | FI_MULTICAST | FI_FENCE;
 pub const RX: u64 = PRIMARY | FI_RECV | TARGET | FI_SOURCE | FI_SOURCE_ERR;
+/// What means nothing to the other context, and so is not held against a hint for that one.
+const TX_ONLY: u64 = FI_READ | FI_WRITE | FI_FENCE | FI_MULTICAST | FI_NAMED_RX_CTX;
+const RX_ONLY: u64 =
+    (TARGET | FI_DIRECTED_RECV | FI_MULTI_RECV) | (FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT);
 
 const MR_TARGET: u32 = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 /// Every registration mode that the provider may need.
@@ -36,7 +40,8 @@ fn asked(info: &Info) -> u64 {
 /// The capabilities of an endpoint opened with `info`.
 pub fn grant(info: &Info, supported: u64) -> Checked<u64> {
     // Programs copy `caps` whole into either context's, so a bit on the wrong side is no error.
-    let named = FLAGS.within("caps", info.caps | info.tx.caps | info.rx.caps, supported)?;
+    let contexts = info.tx.caps & (supported | !RX_ONLY) | info.rx.caps & (supported | !TX_ONLY);
+    let named = FLAGS.within("caps", info.caps | contexts, supported)?;
     // With no primary capability, the modifiers say which are meant.
     let default = match (info.caps & PRIMARY, info.caps & MESSAGING, info.caps & ONE_SIDED) {
         (1.., _, _) => 0,
@@ -79,7 +84,7 @@ pub struct Registration {
     pub mr_mode: u32,
     /// `FI_LOCAL_MR` where the program says in that way that it registers local buffers.
     pub mode: u64,
-    /// Capabilities that the program did not ask for and, with its modes, cannot have.
+    /// Capabilities that the program, with its modes, cannot have.
     pub withheld: u64,
 }
 
@@ -105,7 +110,8 @@ pub fn registration(hints: &Info, api_version: u32) -> Checked<Registration> {
         return Ok(Registration { mr_mode: FI_MR_BASIC, mode, withheld: 0 });
     }
     let withheld = if offered & MR_TARGET == MR_TARGET { 0 } else { TARGET };
-    if asked(hints) & withheld != 0 {
+    // As on stock, a program that names no mode at all gets what is left, and may still initiate.
+    if asked(hints) & withheld != 0 && offered != 0 {
         return lacks(&format!("a target of RMA needs {}", MR_MODES.show(MR_TARGET.into())));
     }
     Ok(Registration { mr_mode: offered & MR_MODE, mode, withheld })

@@ -2,6 +2,8 @@
 
 mod attr;
 mod caps;
+mod layers;
+pub mod local;
 mod mismatch;
 mod offer;
 mod route;
@@ -13,6 +15,8 @@ mod tests;
 pub use crate::device::nic::{Nic, Pci};
 pub use crate::device::port::Port;
 pub use attr::{DomainAttr, EpAttr, EpType, FabricAttr, Info, RxAttr, TxAttr, version};
+#[allow(unused_imports)]
+pub use local::is_localhost;
 pub use mismatch::{Checked, at_most};
 pub use search::{Query, search};
 pub use target::is_sockaddr_format;
@@ -41,10 +45,10 @@ pub fn locate(info: &Info) -> Result<(EpType, Port)> {
     };
     let kind = info.ep.kind.unwrap_or_else(|| {
         let datagrams = matches!(info.src, Some(Address::Ud(_)))
-            || inventory.ports().any(|port| named(port, EpType::Dgram) == Some(true));
+            || inventory.known_ports().any(|port| named(port, EpType::Dgram) == Some(true));
         if datagrams { EpType::Dgram } else { EpType::Msg }
     });
-    let mut ports = inventory.ports().filter(|port| named(port, kind) != Some(false));
+    let mut ports = inventory.known_ports().filter(|port| named(port, kind) != Some(false));
     let port = match (kind, info.src) {
         // rdma_cm has the last word on a source address, when it is bound.
         (EpType::Msg, Some(Address::Sock(src))) => {
@@ -77,18 +81,22 @@ pub fn complete(kind: EpType, port: &Port, info: &Info) -> Result<Info> {
 
 /// The info of an `FI_CONNREQ` that reached `listener` through `device`, but for its handle.
 pub fn for_request(listener: &Info, device: &str, local: SockAddr, peer: SockAddr) -> Result<Info> {
-    let inventory = Inventory::cached();
-    let mut ports = inventory.ports().filter(|port| port.device == device);
+    let mut inventory = Inventory::cached();
+    // A listener on every device also hears of one that came up later.
+    if !inventory.excludes(device) && !inventory.known_ports().any(|port| port.device == device) {
+        inventory = Inventory::current(true);
+    }
+    let mut ports = inventory.known_ports().filter(|port| port.device == device);
     let port = ports.clone().find(|port| port.owns(local)).or_else(|| ports.next());
     let mut info = port
-        .ok_or_else(|| "the device was not on offer at the last fi_getinfo".into())
+        .ok_or_else(|| "the device is left out by the settings, or has no active port".into())
         .and_then(|port| {
             Offer { kind: EpType::Msg, port, settings: settings::get() }.inherit(listener)
         })
         .map_err(|reason| {
             refuse!(FI_LOG_EQ, Error::NODATA, "cannot take a connection on {device}: {reason}")
         })?;
-    info.addr_format = local.format();
+    (info.addr_format, info.local_only) = (local.format(), false);
     (info.src, info.dest) = (Some(Address::Sock(local)), Some(Address::Sock(peer)));
     info.fabric.prov_name = Some(settings::provider_name().to_string_lossy().into_owned());
     Ok(info)
@@ -113,7 +121,7 @@ pub fn resolve(
     }
     let addr = target.socket_addresses(addr_format).map_err(|why| refused(Error::NODATA, why))?[0];
     // As in `fi_getinfo`, this host is reached at the port's own address.
-    let here = (addr.is_wildcard() || route::is_this_host(addr)) && !port.owns(addr);
+    let here = (addr.is_wildcard() || local::is_this_host(addr)) && !port.owns(addr);
     let own = port.connection_addresses().find(|own| here && own.format() == addr.format());
     Ok(Address::Sock(own.map_or(addr, |own| own.with_port(addr.port()))))
 }

@@ -14,7 +14,7 @@ const MSG_ORDER: u64 = (FI_ORDER_RAR | FI_ORDER_RMA_RAR | FI_ORDER_ATOMIC_RAR)
     | (FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_SAW | FI_ORDER_SAS);
 const RX_COMP_ORDER: u64 = FI_ORDER_STRICT | FI_ORDER_DATA;
 /// `FI_PROGRESS_CONTROL_UNIFIED`, from libfabric 1.22.
-const LAST_PROGRESS: u32 = 3;
+const CONTROL_UNIFIED: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub struct Offer<'a> {
@@ -38,6 +38,8 @@ impl Offer<'_> {
         }
         info.domain = self.domain(&hints.domain, info.rx.mode);
         info.domain.mr_mode = registration.mr_mode;
+        (info.domain.control_progress, info.domain.data_progress) =
+            self.progress(&hints.domain, api_version);
         Ok(Info { fabric, ..info })
     }
 
@@ -58,7 +60,7 @@ impl Offer<'_> {
             mode: asked.mode & rx_mode,
             tx: self.tx(&asked.tx, caps)?,
             rx: self.rx(&asked.rx, caps, rx_mode)?,
-            ep: self.ep(&asked.ep, rx_mode)?,
+            ep: self.ep(&asked.ep, asked.caps, rx_mode)?,
             nic: Some(self.port.nic.clone()),
             ..asked.clone()
         })
@@ -86,6 +88,20 @@ impl Offer<'_> {
         Ok(info)
     }
 
+    /// Control and data progress. The device moves data by itself. Connections advance by
+    /// themselves only in a thread, which no program gets unasked. From API 2.0 the second field
+    /// speaks for both.
+    fn progress(self, asked: &DomainAttr, api_version: u32) -> (u32, u32) {
+        let or = |asked: u32, default: u32| if asked == 0 { default } else { asked };
+        let (control, data) = (asked.control_progress, asked.data_progress);
+        if self.kind == EpType::Msg && api_version >= version(2, 0) {
+            let unasked = if control == FI_PROGRESS_AUTO { control } else { FI_PROGRESS_MANUAL };
+            return (or(control, or(data, unasked)), or(data, unasked));
+        }
+        let unasked = if data == CONTROL_UNIFIED { data } else { FI_PROGRESS_MANUAL };
+        (or(control, unasked), or(data, FI_PROGRESS_AUTO))
+    }
+
     fn max_msg_size(self) -> usize {
         match self.kind {
             EpType::Msg => self.port.max_msg_size,
@@ -105,11 +121,11 @@ impl Offer<'_> {
 
     fn tx(self, asked: &TxAttr, caps: u64) -> Checked<TxAttr> {
         let Self { port, settings, .. } = self;
-        let mut op_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | caps & FI_MULTICAST;
-        // An iWARP send completes once TCP has taken it.
-        if port.abilities.acknowledges {
-            op_flags |= FI_TRANSMIT_COMPLETE;
-        }
+        let mut op_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE;
+        op_flags |= match self.kind {
+            EpType::Msg => FI_DELIVERY_COMPLETE,
+            EpType::Dgram => caps & FI_MULTICAST,
+        };
         ORDERS.within("tx_attr.msg_order", asked.msg_order, MSG_ORDER)?;
         let inject_size = MAX_INJECT.min(self.max_msg_size());
         let iov_limit = self.tx_iov_limit();
@@ -157,31 +173,38 @@ impl Offer<'_> {
         })
     }
 
-    fn ep(self, asked: &EpAttr, rx_mode: u64) -> Checked<EpAttr> {
+    fn ep(self, asked: &EpAttr, asked_caps: u64, rx_mode: u64) -> Checked<EpAttr> {
         let limits = &self.port.abilities;
         let (protocol, name) = match self.kind {
             EpType::Dgram => (FI_PROTO_IB_UD, "FI_PROTO_IB_UD"),
             EpType::Msg if limits.iwarp => (FI_PROTO_IWARP, "FI_PROTO_IWARP"),
             EpType::Msg => (FI_PROTO_RDMA_CM_IB_RC, "FI_PROTO_RDMA_CM_IB_RC"),
         };
-        if ![FI_PROTO_UNSPEC, protocol].contains(&asked.protocol) {
+        // Programs name the protocol of the first fabric that they met, and stock lets them.
+        let connected = self.kind == EpType::Msg
+            && [FI_PROTO_IWARP, FI_PROTO_RDMA_CM_IB_RC].contains(&asked.protocol);
+        if !connected && ![FI_PROTO_UNSPEC, protocol].contains(&asked.protocol) {
             return Err(mismatch("ep_attr.protocol", asked.protocol, name));
         }
         choice("ep_attr.protocol_version", asked.protocol_version, 1)?;
         let max = self.max_msg_size();
+        // These sizes speak of one-sided operations alone.
+        let one_sided = asked_caps & (FI_RMA | FI_ATOMIC) != 0;
+        let ordered =
+            |field, asked, limit| at_most(field, if one_sided { asked } else { 0 }, limit);
         Ok(EpAttr {
             kind: Some(self.kind),
             protocol,
             protocol_version: 1,
             max_msg_size: at_most("ep_attr.max_msg_size", asked.max_msg_size, max)?,
             msg_prefix_size: if rx_mode & FI_MSG_PREFIX == 0 { 0 } else { GRH_LEN },
-            max_order_raw_size: at_most(
+            max_order_raw_size: ordered(
                 "ep_attr.max_order_raw_size",
                 asked.max_order_raw_size,
                 max,
             )?,
-            max_order_war_size: at_most("ep_attr.max_order_war_size", asked.max_order_war_size, 0)?,
-            max_order_waw_size: at_most(
+            max_order_war_size: ordered("ep_attr.max_order_war_size", asked.max_order_war_size, 0)?,
+            max_order_waw_size: ordered(
                 "ep_attr.max_order_waw_size",
                 asked.max_order_waw_size,
                 max,
@@ -202,7 +225,7 @@ impl Offer<'_> {
         DomainAttr {
             name: Some(self.kind.domain_name(self.port)),
             threading: or(asked.threading, FI_THREAD_SAFE),
-            control_progress: or(asked.control_progress, FI_PROGRESS_AUTO),
+            control_progress: or(asked.control_progress, FI_PROGRESS_MANUAL),
             data_progress: or(asked.data_progress, FI_PROGRESS_AUTO),
             resource_mgmt: or(asked.resource_mgmt, FI_RM_ENABLED),
             mr_key_size: size_of::<u32>(),
@@ -234,8 +257,8 @@ impl Offer<'_> {
         let any = (self.kind == EpType::Msg).then_some(ANY_DOMAIN);
         same_name("domain_attr.name", &asked.name, &self.kind.domain_name(self.port), any)?;
         choice("domain_attr.threading", asked.threading, FI_THREAD_ENDPOINT)?;
-        choice("domain_attr.control_progress", asked.control_progress, LAST_PROGRESS)?;
-        choice("domain_attr.data_progress", asked.data_progress, LAST_PROGRESS)?;
+        choice("domain_attr.control_progress", asked.control_progress, CONTROL_UNIFIED)?;
+        choice("domain_attr.data_progress", asked.data_progress, CONTROL_UNIFIED)?;
         choice("domain_attr.resource_mgmt", asked.resource_mgmt, FI_RM_ENABLED)?;
         choice("domain_attr.av_type", asked.av_type, FI_AV_TABLE)?;
         FLAGS.within("domain_attr.caps", asked.caps, offered.caps)?;
@@ -248,10 +271,8 @@ impl Offer<'_> {
             };
         }
         // Not `mr_key_size`: the provider picks the keys, and programs give the room they have.
-        within_limits!(
-            cq_cnt ep_cnt tx_ctx_cnt rx_ctx_cnt max_ep_tx_ctx max_ep_rx_ctx max_ep_stx_ctx
-            max_ep_srx_ctx cntr_cnt mr_iov_limit auth_key_size max_err_data mr_cnt
-        );
+        // Nor the counts of CQs, endpoints and contexts: the result says how many there are.
+        within_limits!(cntr_cnt mr_iov_limit auth_key_size max_err_data mr_cnt);
         Ok(())
     }
 
@@ -272,12 +293,13 @@ fn same_name(field: &str, asked: &Option<String>, own: &str, any: Option<&str>) 
     }
 }
 
-/// An endpoint has one context in each direction, its own or a shared one.
+/// An endpoint has one context in each direction, its own or a shared one, however many a
+/// program would like.
 fn contexts(field: &str, asked: usize, can_share: bool) -> Checked<usize> {
     match asked {
         FI_SHARED_CONTEXT if can_share => Ok(asked),
         FI_SHARED_CONTEXT => Err(mismatch(field, "FI_SHARED_CONTEXT", "none on this device")),
-        _ => at_most(field, asked, 1),
+        _ => Ok(1),
     }
 }
 

@@ -1,29 +1,22 @@
 //! Turns a request's node, service and address hints into a source and a destination on each
 //! port that can serve them.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
+use super::local::{is_localhost, is_this_host};
 use super::mismatch::{Checked, mismatch};
 use super::target::{Node, Target, format_name, is_sockaddr_format, suits};
 use super::{EpType, Info, Port};
 use crate::base::error::Error;
 use crate::device::inventory::Inventory;
-use crate::device::port::Reach;
+use crate::device::port::{PARTITION, Reach};
 use crate::ffi::os::host;
 use crate::ffi::sys;
 use crate::proto::addr::{Address, Gid, SockAddr};
 
-/// What `localhost`, and on Debian the host's own name, resolve to. No RDMA device has these
-/// addresses, so they stand for each port's own.
-const THIS_HOST: [IpAddr; 3] = [
-    IpAddr::V4(Ipv4Addr::LOCALHOST),
-    IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1)),
-    IpAddr::V6(Ipv6Addr::LOCALHOST),
-];
-
 pub struct Route<'a> {
     pub port: &'a Port,
     pub src: Address,
+    /// `src` stands for the loopback address.
+    pub local_only: bool,
     pub dest: Option<Address>,
 }
 
@@ -78,7 +71,10 @@ impl<'a> Router<'a> {
             }
         });
         attempts
-            .reduce(|first, next| first.or_else(|reason| next.or(Err(reason))))
+            .reduce(|first, next| match (first, next) {
+                (Ok(none), Ok(next)) if none.is_empty() => Ok(next),
+                (first, next) => first.or_else(|reason| next.or(Err(reason))),
+            })
             .unwrap_or(Ok(Vec::new()))
     }
 
@@ -91,8 +87,12 @@ impl<'a> Router<'a> {
         {
             return Err(format!("{odd} is not of the family of addr_format or the other address"));
         }
+        let local_only = src.is_some_and(|src| {
+            self.hints.local_only || is_localhost(src) && !self.is_specific(src)
+        });
         let route = |port, local: SockAddr| Route {
             port,
+            local_only,
             src: Address::Sock(local.with_port(src.map_or(0, SockAddr::port))),
             dest: dest.map(|dest| match self.is_specific(dest) {
                 true => Address::Sock(dest),
@@ -105,13 +105,25 @@ impl<'a> Router<'a> {
             _ => None,
         };
         if let Some(local) = local {
-            let port = self.inventory.owner(local);
+            let port = self.inventory.ports().find(|port| port.owns(local));
             let port = port.ok_or_else(|| format!("{local} is not on an RDMA port in use"))?;
             return Ok(vec![route(port, local)]);
         }
         let wildcard = src.filter(|src| src.is_wildcard() && dest.is_none());
+        // The kernel takes a connection's partition from its source.
+        let in_partition = move |own: SockAddr| match (own, dest) {
+            (SockAddr::Ib(own), Some(SockAddr::Ib(dest))) => {
+                [0, own.pkey & PARTITION].contains(&(dest.pkey & PARTITION))
+            }
+            _ => true,
+        };
+        // A listener on `::` takes IPv4 too, so there it is enough for a port to have that.
+        let any_ip = wildcard.is_some_and(|any| any.format() == sys::FI_SOCKADDR_IN6);
+        let fits = move |&own: &SockAddr| {
+            suits(format, own) && in_partition(own) || any_ip && matches!(own, SockAddr::Ip(_))
+        };
         let on_port = |port: &'a Port| {
-            let own = port.connection_addresses().filter(move |&addr| suits(format, addr));
+            let own = port.connection_addresses().filter(fits);
             let count = if wildcard.is_some() { 1 } else { usize::MAX };
             own.take(count).map(move |own| route(port, wildcard.unwrap_or(own)))
         };
@@ -179,7 +191,7 @@ impl<'a> Router<'a> {
                 port.sending_from(|gid| gid == src.gid)
             };
             let src = Address::Ud(sender?.datagram_address(src.service));
-            Some(Route { port, src, dest: dest.map(Address::Ud) })
+            Some(Route { port, src, local_only: false, dest: dest.map(Address::Ud) })
         });
         Ok(routes.collect())
     }
@@ -200,10 +212,6 @@ impl<'a> Router<'a> {
     }
 }
 
-pub fn is_this_host(addr: SockAddr) -> bool {
-    THIS_HOST.contains(&addr.host().ip())
-}
-
 pub fn unnamed(error: Error) -> String {
     format!("the node's name server gives no endpoint for this service: {error}")
 }
@@ -215,6 +223,7 @@ pub fn explain(kind: EpType, port: &Port) -> &'static str {
             "no IP address: give its interface one, and check FI_RUSTVERBS_IFACE and FI_VERBS_IFACE"
         }
         EpType::Dgram if port.abilities.iwarp => "iWARP has no datagrams",
+        EpType::Dgram if !port.abilities.datagrams => "the driver gives programs no UD queue pairs",
         EpType::Dgram if port.gids.is_empty() => {
             "no GID: check FI_RUSTVERBS_GID_IDX and FI_VERBS_GID_IDX against ibv_devinfo -v"
         }

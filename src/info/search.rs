@@ -7,7 +7,7 @@ use super::mismatch::Checked;
 use super::offer::Offer;
 use super::route::{Route, Router, explain};
 use super::target::Target;
-use super::{EpType, Info, Port, caps};
+use super::{EpType, Info, Port, caps, layers};
 use crate::base::error::{Error, Result};
 use crate::base::log::log;
 use crate::base::settings::{self, Settings};
@@ -17,10 +17,6 @@ use crate::proto::addr::Address;
 
 /// From libfabric 2.2. Older releases pass the bit on unread.
 const FI_RESCAN: u64 = 1 << 35;
-/// The flag with which rxm and rxd ask for a provider to build on.
-const CORE_ONLY: u64 = 1 << 59;
-/// A provider-specific domain mode, which takes that flag to `fi_domain`. Neither layer shows it.
-const LAYERED: u64 = 1 << 60;
 
 pub struct Query<'a> {
     pub api_version: u32,
@@ -39,11 +35,6 @@ impl Info {
         hints
     }
 
-    /// Whether this is a result that rxm or rxd asked for.
-    pub fn is_layered(&self) -> bool {
-        self.domain.mode & LAYERED != 0
-    }
-
     /// Narrows hints to the endpoints that a domain open on `port` can take.
     pub fn restrict_to(&mut self, kind: EpType, port: &Port) {
         self.domain.name.get_or_insert_with(|| kind.domain_name(port));
@@ -55,15 +46,17 @@ impl Info {
 
 pub fn search(request: &Query<'_>) -> Result<Vec<Info>> {
     let inventory = Inventory::current(request.flags & FI_RESCAN != 0);
-    let mut found = search_in(&inventory, settings::get(), request).map_err(|reasons| {
+    let search = |inventory: &Inventory| search_in(inventory, settings::get(), request);
+    let found = search(&inventory).or_else(|reasons| {
+        inventory.if_readdressed().map_or(Err(reasons), |inventory| search(&inventory))
+    });
+    let mut found = found.map_err(|reasons| {
         for reason in reasons {
             log!(FI_LOG_INFO, FI_LOG_CORE, "{reason}");
         }
         Error::NODATA
     })?;
-    if request.flags & CORE_ONLY != 0 {
-        found.iter_mut().for_each(|info| info.domain.mode |= LAYERED);
-    }
+    layers::mark(&mut found, request.flags);
     Ok(found)
 }
 
@@ -129,6 +122,9 @@ impl<'a> Search<'a> {
     }
 
     fn port(&self, kind: EpType, port: &Port, found: &mut Vec<Info>) -> Checked<()> {
+        if kind == EpType::Dgram && !port.abilities.datagrams {
+            return Err(explain(kind, port).into());
+        }
         let hints = self.router.hints;
         let offer = Offer { kind, port, settings: self.settings }.grant(hints, self.api_version)?;
         let routes = self.routes[kind as usize].get_or_init(|| self.router.routes(kind));
@@ -136,8 +132,9 @@ impl<'a> Search<'a> {
             routes.as_ref()?.iter().filter(|route| std::ptr::eq(route.port, port)).peekable();
         routes.peek().ok_or(explain(kind, port))?;
         for route in routes {
-            let (src, dest) = (Some(route.src), route.dest);
-            let mut info = Info { addr_format: route.src.format(), src, dest, ..offer.clone() };
+            let Route { dest, local_only, .. } = *route;
+            let (addr_format, src) = (route.src.format(), Some(route.src));
+            let mut info = Info { addr_format, src, local_only, dest, ..offer.clone() };
             if self.router.listens_anywhere(route) {
                 if found.iter().any(|earlier| earlier.src == src) {
                     continue;

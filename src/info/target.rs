@@ -41,6 +41,8 @@ pub fn is_sockaddr_format(format: u32) -> bool {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Node<'a> {
+    /// `*`.
+    Any,
     /// A host name or a numeric IP address.
     Host(&'a str),
     Address(Address),
@@ -55,10 +57,9 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     pub fn parse(node: Option<&'a str>, service: Option<&str>, numeric: bool) -> Checked<Self> {
         Ok(Self {
-            node: node.map(|node| parse_node(node, numeric)).transpose()?,
-            port: service
-                .map(str::trim)
-                .filter(|service| !service.is_empty())
+            node: given(node).map(|node| parse_node(node, numeric)).transpose()?,
+            port: given(service)
+                .filter(|&service| service != "*")
                 .map(parse_service)
                 .transpose()?,
         })
@@ -69,10 +70,10 @@ impl<'a> Target<'a> {
     }
 
     /// The node's socket addresses that suit `format`, with the service as port, IPv4 first.
-    /// No node is the wildcard address.
+    /// No node is the wildcard address of either family.
     pub fn socket_addresses(self, format: u32) -> Checked<Vec<SockAddr>> {
         let mut found = match self.node {
-            None => vec![SockAddr::wildcard(format)],
+            None | Some(Node::Any) => [format, sys::FI_SOCKADDR_IN6].map(SockAddr::wildcard).into(),
             Some(Node::Address(Address::Sock(addr))) => vec![addr],
             Some(Node::Address(Address::Ud(_))) => Vec::new(),
             Some(Node::Host(host)) => (host, 0)
@@ -95,7 +96,7 @@ impl<'a> Target<'a> {
             Some(Node::Address(Address::Ud(addr))) => return Ok(addr),
             Some(Node::Address(Address::Sock(addr))) => (addr.host().ip().to_string(), addr.port()),
             Some(Node::Host(host)) => (host.into(), 0),
-            None => ("localhost".into(), 0),
+            None | Some(Node::Any) => ("localhost".into(), 0),
         };
         match numeric_ip(&host).filter(IpAddr::is_multicast) {
             Some(ip) => {
@@ -106,16 +107,27 @@ impl<'a> Target<'a> {
     }
 }
 
+fn given(text: Option<&str>) -> Option<&str> {
+    text.map(str::trim).filter(|text| !text.is_empty())
+}
+
 /// An IP address, less any `%zone`.
 fn numeric_ip(host: &str) -> Option<IpAddr> {
     host.split('%').next()?.parse().ok()
 }
 
 fn parse_node(node: &str, numeric: bool) -> Checked<Node<'_>> {
+    if node == "*" {
+        return Ok(Node::Any);
+    }
+    let bracketed = node.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    if let Some(ip) = bracketed.filter(|ip| numeric_ip(ip).is_some()) {
+        return Ok(Node::Host(ip));
+    }
     // Stock takes an InfiniBand socket address without its scheme too.
     let scheme = if node.starts_with('[') { "fi_sockaddr_ib://" } else { "" };
     if node.contains("://") || !scheme.is_empty() {
-        let address = format!("{scheme}{node}").parse();
+        let address = format!("{scheme}{node}").replacen("://*:", "://:", 1).parse();
         return address.map(Node::Address).map_err(|_| format!("node {node:?} is malformed"));
     }
     if numeric && numeric_ip(node).is_none() {

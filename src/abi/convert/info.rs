@@ -17,7 +17,7 @@ use crate::ffi::os::host::read_sockaddr;
 use crate::ffi::sys;
 use crate::info::{
     Checked, DomainAttr, EpAttr, EpType, FabricAttr, Info, RxAttr, TxAttr, at_most,
-    is_sockaddr_format, version,
+    is_sockaddr_format, local, version,
 };
 use crate::object::domain::Domain;
 use crate::proto::addr::{Address, SockAddr, UdAddr};
@@ -141,16 +141,18 @@ unsafe fn convert(info: &sys::fi_info) -> Checked<Info> {
             let bytes = (!addr.is_null() && len > 0)
                 .then(|| slice::from_raw_parts(addr.cast(), len.min(128)));
             let decoded = bytes.map(|bytes| decode(bytes, info.addr_format, kind));
-            decoded.transpose().map_err(|_| {
+            decoded.transpose().map(Option::unzip).map_err(|_| {
                 format!("{field}: {len} bytes are no address of addr_format {}", info.addr_format)
             })
         };
+        let (src, marked) = address("src_addr", info.src_addr, info.src_addrlen)?;
         Ok(Info {
             caps: info.caps,
             mode: info.mode,
             addr_format: info.addr_format,
-            src: address("src_addr", info.src_addr, info.src_addrlen)?,
-            dest: address("dest_addr", info.dest_addr, info.dest_addrlen)?,
+            src,
+            local_only: marked == Some(true),
+            dest: address("dest_addr", info.dest_addr, info.dest_addrlen)?.0,
             handle: info.handle.expose_provenance(),
             tx: read_tx(info.tx_attr),
             rx: read_rx(info.rx_attr),
@@ -171,8 +173,9 @@ unsafe fn convert(info: &sys::fi_info) -> Checked<Info> {
     }
 }
 
-/// With no format, the endpoint type tells the layout, or failing that the length.
-fn decode(bytes: &[u8], format: u32, kind: Option<EpType>) -> Result<Address> {
+/// With no format, the endpoint type tells the layout, or failing that the length. Also tells
+/// whether the address bears the mark of [`local`].
+fn decode(bytes: &[u8], format: u32, kind: Option<EpType>) -> Result<(Address, bool)> {
     let datagram = match format {
         sys::FI_ADDR_IB_UD => true,
         sys::FI_FORMAT_UNSPEC => {
@@ -182,10 +185,12 @@ fn decode(bytes: &[u8], format: u32, kind: Option<EpType>) -> Result<Address> {
         _ => return Err(Error::INVAL),
     };
     if datagram {
-        bytes.first_chunk().map(|bytes| Address::Ud(UdAddr::from_bytes(bytes))).ok_or(Error::INVAL)
-    } else {
-        SockAddr::from_bytes(bytes).map(Address::Sock)
+        let bytes = bytes.first_chunk().ok_or(Error::INVAL)?;
+        return Ok((Address::Ud(UdAddr::from_bytes(bytes)), false));
     }
+    let mut bytes = bytes.to_vec();
+    let marked = local::unmark(&mut bytes);
+    Ok((Address::Sock(SockAddr::from_bytes(&bytes)?), marked))
 }
 
 /// # Safety
@@ -251,8 +256,8 @@ pub fn write_list(infos: &[Info]) -> Result<*mut sys::fi_info> {
 unsafe fn fill(to: &mut sys::fi_info, info: &Info) -> Result<()> {
     (to.caps, to.mode, to.addr_format) = (info.caps, info.mode, info.addr_format);
     to.handle = ptr::with_exposed_provenance_mut(info.handle);
-    (to.src_addr, to.src_addrlen) = write_address(info.src)?;
-    (to.dest_addr, to.dest_addrlen) = write_address(info.dest)?;
+    (to.src_addr, to.src_addrlen) = write_address(info.src, info.local_only)?;
+    (to.dest_addr, to.dest_addrlen) = write_address(info.dest, false)?;
     // SAFETY: all five attributes are allocated, each on its own.
     let (tx, rx, ep, domain, fabric) = unsafe {
         (
@@ -281,7 +286,10 @@ unsafe fn fill(to: &mut sys::fi_info, info: &Info) -> Result<()> {
     Ok(())
 }
 
-fn write_address(address: Option<Address>) -> Result<(*mut c_void, usize)> {
-    let Some(bytes) = address.map(Address::to_bytes) else { return Ok((ptr::null_mut(), 0)) };
+fn write_address(address: Option<Address>, marked: bool) -> Result<(*mut c_void, usize)> {
+    let Some(mut bytes) = address.map(Address::to_bytes) else { return Ok((ptr::null_mut(), 0)) };
+    if marked {
+        local::mark(&mut bytes);
+    }
     Ok((malloc::bytes(&bytes)?, bytes.len()))
 }

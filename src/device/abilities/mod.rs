@@ -3,10 +3,10 @@
 use crate::ffi::sys;
 use crate::ffi::verbs::Context;
 
-/// PCI vendors whose RoCE drivers differ in ways that no attribute shows.
+/// PCI vendors whose drivers differ in ways that no attribute or harmless trial shows.
 const BROADCOM: u32 = 0x14e4;
 const QLOGIC: u32 = 0x1077;
-const MICROSOFT: u32 = 0x1414;
+const INTEL: u32 = 0x8086;
 
 /// What follows from a device's attributes and its transport.
 #[allow(dead_code)]
@@ -29,6 +29,8 @@ pub struct Abilities {
     pub last_wqe_event: bool,
     /// A refused `ibv_resize_cq` leaves the CQ as it was. Only trying tells whether it is refused.
     pub may_resize_cq: bool,
+    /// On entering the error state, a queue pair flushes unsignalled sends that were delivered.
+    pub flushes_delivered_sends: bool,
     pub atomics: bool,
     pub multicast: bool,
     pub queue_pairs: usize,
@@ -45,6 +47,20 @@ pub struct Abilities {
 }
 
 impl Abilities {
+    /// What the attributes say, less what the device refuses when it is tried.
+    pub fn probe(context: &Context) -> Self {
+        let (mut abilities, refusals) = (Self::of(context), context.probe());
+        // qedr and mana keep UD for the kernel's own management traffic.
+        if refusals.datagrams {
+            (abilities.datagrams, abilities.multicast) = (false, false);
+        }
+        if refusals.shared_queues {
+            abilities.shared_queues = 0;
+        }
+        abilities
+    }
+
+    /// What the attributes say. A [`Port`](super::port::Port) has the whole truth.
     pub fn of(context: &Context) -> Self {
         Self::from_attr(context.attr(), context.is_iwarp())
     }
@@ -55,21 +71,21 @@ impl Abilities {
         let either = |own, other| count(if other > 0 { i32::min(own, other) } else { own });
         // The completions of a whole queue must fit one device CQ.
         let depth = attr.max_qp_wr.min(attr.max_cqe);
-        // qedr and mana keep UD for the kernel's own management traffic.
-        let datagrams = !iwarp && ![QLOGIC, MICROSOFT].contains(&attr.vendor_id);
         Self {
             iwarp,
             rnr_retry: !iwarp,
             acknowledges: !iwarp,
             immediate_data: !iwarp,
-            datagrams,
+            datagrams: !iwarp,
             reads_complete_in_order: !iwarp,
             read_needs_remote_write: iwarp,
-            last_wqe_event: !iwarp,
+            last_wqe_event: !iwarp && attr.vendor_id != QLOGIC,
             // bnxt_re unmaps the live CQ when the kernel refuses.
             may_resize_cq: attr.vendor_id != BROADCOM,
+            // hfi1 is Intel's too, but gives an OUI as its vendor.
+            flushes_delivered_sends: iwarp || [BROADCOM, QLOGIC, INTEL].contains(&attr.vendor_id),
             atomics: attr.atomic_cap != sys::IBV_ATOMIC_NONE,
-            multicast: datagrams && attr.max_mcast_grp > 0,
+            multicast: !iwarp && attr.max_mcast_grp > 0,
             queue_pairs: count(attr.max_qp),
             completion_queues: count(attr.max_cq),
             shared_queues: count(attr.max_srq),

@@ -62,6 +62,41 @@ fn loopback_stands_for_each_ports_own_address() {
 }
 
 #[test]
+fn only_localhost_makes_a_listener_local() {
+    let local = |node| ask(hints(EpType::Msg), node, "80", FI_SOURCE).unwrap()[0].listens_locally();
+    assert_eq!(["127.0.0.1", "::1", "localhost"].map(local), [true; 3]);
+    assert_eq!(["127.0.1.1", "192.0.2.1", "*"].map(local), [false; 3]);
+    let first = ask(hints(EpType::Msg), "::1", "80", FI_SOURCE).unwrap().remove(0);
+    assert_eq!(ask(first.clone(), "", "", 0), Ok(vec![first]));
+}
+
+#[test]
+fn a_wildcard_needs_no_address_of_its_own_family() {
+    let source = |address, node| {
+        let query =
+            Query { node, service: Some("80"), flags: FI_SOURCE, ..request(hints(EpType::Msg)) };
+        getinfo(&host(vec![port(1, &[address])]), &query).unwrap()[0].src.unwrap().to_string()
+    };
+    assert_eq!(source("2001:db8::1", None), "fi_sockaddr_in6://[::]:80");
+    assert_eq!(source("2001:db8::1", Some("*")), "fi_sockaddr_in6://[::]:80");
+    assert_eq!(source("192.0.2.1", Some("::")), "fi_sockaddr_in6://[::]:80");
+}
+
+#[test]
+fn the_source_is_in_the_destinations_partition() {
+    let port =
+        Port { ethernet: false, pkey: !0, other_pkeys: vec![0x0001], ..port(1, &["fe80::1"]) };
+    let inventory = host(vec![Port { addresses: Vec::new(), ..port }]);
+    let sources = |node| {
+        let query = Query { node: Some(node), ..request(hints(EpType::Msg)) };
+        let found = getinfo(&inventory, &query).unwrap_or_default();
+        found.iter().map(|info| info.src.unwrap().to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(sources("[fe80::2]:0x8001:0x13f:0x1"), ["fi_sockaddr_ib://[fe80::1]:0x1:0x13f:0x1"]);
+    assert!(sources("[fe80::2]:0x8002:0x13f:0x1").is_empty());
+}
+
+#[test]
 fn a_hinted_source_is_kept_and_must_be_of_the_destinations_family() {
     let from = Info { src: "fi_sockaddr_in://198.51.100.1:7".parse().ok(), ..hints(EpType::Msg) };
     let to = routes(from.clone(), "fi_sockaddr://192.0.2.9:80", "", 0);

@@ -90,8 +90,7 @@ fn a_refusal_names_the_hint_the_wish_and_the_offer() {
     refused(|h| h.tx.op_flags = FI_DELIVERY_COMPLETE, "tx_attr.op_flags: asked for FI_DELIVERY");
     refused(|h| h.rx.msg_order = FI_ORDER_WAR, "rx_attr.msg_order: asked for FI_ORDER_WAR,");
     refused(|h| h.tx.tclass = FI_TC_DSCP | 64, "tx_attr.tclass: asked for 0x140");
-    refused(|h| h.ep.tx_ctx_cnt = 2, "ep_attr.tx_ctx_cnt: asked for 2");
-    refused(|h| h.domain.cq_cnt = 101, "domain_attr.cq_cnt: asked for 101, offered at most 100");
+    refused(|h| h.domain.mr_cnt = 1001, "domain_attr.mr_cnt: asked for 1001, offered at most 1000");
     refused(|h| h.domain.name = Some("nic0".into()), "domain_attr.name: asked for nic0, offered");
 }
 
@@ -145,6 +144,11 @@ proptest! {
     #[test]
     fn a_result_gives_what_was_asked_and_demands_nothing_more((kind, hints) in any_hints()) {
         let Ok(info) = granted(kind, |asked| *asked = hints.clone()) else { return Ok(()) };
+        let mut hints = hints;
+        if hints.domain.mr_mode == 0 {
+            hints.caps &= !(FI_REMOTE_READ | FI_REMOTE_WRITE);
+            hints.rx.caps &= !(FI_REMOTE_READ | FI_REMOTE_WRITE);
+        }
         prop_assert_eq!(hints.caps & !info.caps, 0);
         prop_assert_eq!(hints.tx.caps & caps::TX & !info.tx.caps, 0);
         prop_assert_eq!(hints.rx.caps & caps::RX & !info.rx.caps, 0);

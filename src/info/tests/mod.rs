@@ -8,7 +8,7 @@ use super::*;
 use crate::base::settings::Settings;
 use crate::device::abilities::Abilities;
 use crate::device::inventory::{Device, Inventory};
-use crate::device::{inventory, port};
+use crate::device::{port, scan};
 use crate::ffi::sys::*;
 use crate::ffi::verbs::GidEntry;
 use crate::proto::addr::Gid;
@@ -52,7 +52,7 @@ fn host(ports: Vec<Port>) -> Inventory {
     let mut inventory = Inventory::default();
     inventory.local = ports.iter().flat_map(|port| port.addresses.clone()).collect();
     inventory.local.push(ip("203.0.113.1"));
-    inventory.devices.push(Device { name: "nic0".into(), ports: Ok(ports) });
+    inventory.devices.push(Device { name: "nic0".into(), excluded: false, ports: Ok(ports) });
     inventory
 }
 
@@ -74,7 +74,11 @@ fn getinfo(inventory: &Inventory, request: &Query<'_>) -> Checked<Vec<Info>> {
 #[test]
 fn each_device_gives_one_line_of_reasons() {
     let mut inventory = host(vec![port(1, &[])]);
-    inventory.devices.push(Device { name: "nic1".into(), ports: Err("port down".into()) });
+    inventory.devices.push(Device {
+        name: "nic1".into(),
+        excluded: false,
+        ports: Err("port down".into()),
+    });
     let reasons = getinfo(&inventory, &request(Info::no_hints())).unwrap_err();
     let [first, second] = reasons.lines().collect::<Vec<_>>()[..] else { panic!("{reasons}") };
     assert!(first.starts_with("nic0: FI_EP_MSG on port 1: no IP address"), "{first}");
@@ -95,13 +99,22 @@ fn a_whole_interface_name_is_no_prefix() {
     );
     let chosen = |wanted: &[&str]| -> Vec<&str> {
         let wanted: Vec<String> = wanted.iter().map(|&name| name.into()).collect();
-        inventory::chosen_interfaces(&all, &wanted).iter().map(|one| one.name.as_str()).collect()
+        scan::chosen_interfaces(&all, &wanted).iter().map(|one| one.name.as_str()).collect()
     };
     assert_eq!(chosen(&[]), ["eth1", "eth10", "ib0"]);
-    assert_eq!(chosen(&["eth1"]), ["eth1"]);
+    assert_eq!(chosen(&["ETH1"]), ["eth1"]);
     assert_eq!(chosen(&["ib", "eth", "lo"]), ["ib0", "eth1", "eth10"]);
-    assert!(inventory::device_is_chosen("mlx5_0", &["hfi".into(), "MLX5".into()]));
-    assert!(!inventory::device_is_chosen("mlx4_0", &["mlx5".into()]));
+    assert!(scan::device_is_chosen("mlx5_0", &["hfi".into(), "MLX5".into()]));
+    assert!(!scan::device_is_chosen("mlx4_0", &["mlx5".into()]));
+}
+
+#[test]
+fn a_hardware_address_tells_whose_an_interface_is() {
+    let ipoib = "80:00:02:08:fe:80:00:00:00:00:00:00:00:02:c9:03:00:0a:0b:0c\n";
+    assert!(scan::has_hardware_address(ip("fe80::2:c903:a:b0c").host(), false, ipoib));
+    assert!(!scan::has_hardware_address(ip("fe80::2:c903:a:b0d").host(), false, ipoib));
+    assert!(scan::has_hardware_address(ip("7:4300:aabb::").host(), true, "00:07:43:00:aa:bb\n"));
+    assert!(!scan::has_hardware_address(ip("7:4300:aabb::").host(), true, "00:07:43:00:aa:bc\n"));
 }
 
 #[test]

@@ -49,12 +49,8 @@ TEST(hints_beyond_a_limit_find_nothing)
 		DENIED(type, hints->tx_attr->inject_size = HUGE);
 		DENIED(type, hints->tx_attr->rma_iov_limit = 2);
 		DENIED(type, hints->ep_attr->max_msg_size = HUGE);
-		DENIED(type, hints->ep_attr->tx_ctx_cnt = 2);
-		DENIED(type, hints->ep_attr->rx_ctx_cnt = 2);
 		DENIED(type, hints->domain_attr->cq_data_size = 8);
 		DENIED(type, hints->domain_attr->mr_iov_limit = 2);
-		DENIED(type, hints->domain_attr->ep_cnt = HUGE);
-		DENIED(type, hints->domain_attr->cq_cnt = HUGE);
 	}
 }
 

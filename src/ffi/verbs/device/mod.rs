@@ -1,5 +1,7 @@
 //! RDMA devices: the list of them, an open context, and what can be asked of one.
 
+mod probe;
+
 use std::ffi::{CStr, c_char};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -84,10 +86,7 @@ pub struct Context {
     iwarp: bool,
 }
 
-// SAFETY: libibverbs allows any thread to use or close a context.
-unsafe impl Send for Context {}
-// SAFETY: libibverbs serialises calls on a context where it has to.
-unsafe impl Sync for Context {}
+thread_safe!(Context);
 
 impl Context {
     pub fn open(device: &str) -> Result<Arc<Self>> {
@@ -145,11 +144,11 @@ impl Context {
         Ok((!gid.is_zero()).then_some(GidEntry { gid, index, over_udp }))
     }
 
-    /// The port's first partition key, in network byte order.
-    pub fn default_pkey(&self, port: u8) -> Result<u16> {
+    /// An entry of the port's partition table, in network byte order.
+    pub fn pkey(&self, port: u8, index: u16) -> Result<u16> {
         let mut pkey = 0;
         // SAFETY: `pkey` is writable.
-        checked(unsafe { sys::ibv_query_pkey(self.raw(), port, 0, &mut pkey) })?;
+        checked(unsafe { sys::ibv_query_pkey(self.raw(), port, index.into(), &mut pkey) })?;
         Ok(pkey)
     }
 }
