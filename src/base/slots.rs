@@ -85,10 +85,23 @@ impl<T> Slots<T> {
         Ok(index)
     }
 
+    /// Every value's index is below this.
+    #[allow(dead_code)]
+    pub fn end(&self) -> u32 {
+        self.indices.end
+    }
+
+    #[allow(dead_code)]
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        (0..self.end()).filter_map(|index| Some((index, self.get(index)?)))
+    }
+
+    #[inline(always)]
     pub fn get(&self, index: u32) -> Option<&T> {
         self.chunks.get(index as usize / CHUNK)?[index as usize % CHUNK].as_ref()
     }
 
+    #[inline(always)]
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         self.chunks.get_mut(index as usize / CHUNK)?[index as usize % CHUNK].as_mut()
     }

@@ -1,4 +1,10 @@
-//! The native RDM endpoint's logic.
+//! The protocol of `FI_EP_RDM` endpoints, which is ofi_rxm's with a few additions. docs/rdm.md
+//! describes it.
 
-#[allow(dead_code)]
 pub mod atomic;
+pub mod credits;
+pub mod dial;
+pub mod handshake;
+pub mod matching;
+pub mod transfer;
+pub mod wire;

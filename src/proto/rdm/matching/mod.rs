@@ -1,0 +1,63 @@
+//! Matching messages with receives, in the order of fi_tagged(3).
+//!
+//! A receive with an exact tag is matched in constant time, directed or not. So is one that ignores
+//! a few bits: every MPI keeps protocol bits in the tag and ignores them in every receive, so the
+//! hash learns to leave such bits out. Only a wider mask is searched for.
+
+mod posted;
+mod rings;
+#[cfg(test)]
+mod tests;
+mod unexpected;
+
+pub use posted::Posted;
+pub use unexpected::Unexpected;
+
+/// The endpoint's number for a peer.
+pub type Source = u32;
+
+pub const ANY_SOURCE: Source = Source::MAX;
+
+/// Tags that differ only in bits that are left out share a bucket, so there must be few such bits.
+const MOST_UNHASHED_BITS: u32 = 8;
+
+/// The messages that a receive takes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Selector {
+    pub tag: u64,
+    pub ignore: u64,
+    pub source: Source,
+}
+
+impl Selector {
+    #[inline(always)]
+    fn matches(&self, tag: u64, source: Source) -> bool {
+        (self.tag ^ tag) & !self.ignore == 0 && (self.source == ANY_SOURCE || self.source == source)
+    }
+}
+
+/// The receives `R` and the messages `M` of one kind, tagged or untagged.
+pub struct Matcher<R, M> {
+    pub posted: Posted<R>,
+    pub unexpected: Unexpected<M>,
+}
+
+impl<R: Copy + Default, M: Default> Matcher<R, M> {
+    pub fn new(directed: bool) -> Self {
+        Self { posted: Posted::new(), unexpected: Unexpected::new(directed) }
+    }
+
+    /// Whether receives with this mask are found by their hash.
+    #[inline(always)]
+    pub fn hashes(&self, ignore: u64) -> bool {
+        ignore & self.unexpected.hashed() == 0
+    }
+
+    /// Learns a mask, if it is narrow enough. Without the memory for that, matching is only slower.
+    pub fn learn(&mut self, ignore: u64) {
+        let hashed = self.unexpected.hashed() & !ignore;
+        if !self.hashes(ignore) && hashed.count_zeros() <= MOST_UNHASHED_BITS {
+            let _ = self.posted.rehash(hashed).and_then(|()| self.unexpected.rehash(hashed));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The lists and the hash that both halves of a matcher are built from.
+
+use std::collections::TryReserveError;
+
+use super::Source;
+
+/// A vector of `len` made items, or an error where an ordinary one would abort.
+pub fn extend_to<T>(
+    items: &mut Vec<T>,
+    len: usize,
+    make: impl FnMut(usize) -> T,
+) -> Result<(), TryReserveError> {
+    items.try_reserve_exact(len - items.len())?;
+    items.extend((items.len()..len).map(make));
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct Link {
+    previous: u32,
+    next: u32,
+}
+
+/// Circular lists of the items numbered below some count. Each list has a head, and heads are
+/// numbered from that count on, so the bounds check of an item is also the test for a list's end.
+#[derive(Default)]
+pub struct Rings(Vec<Link>);
+
+impl Rings {
+    pub fn new(items: usize, heads: usize) -> Result<Self, TryReserveError> {
+        let mut links = Vec::new();
+        extend_to(&mut links, items + heads, |at| Link { previous: at as u32, next: at as u32 })?;
+        Ok(Self(links))
+    }
+
+    /// What follows an item or a head. After a head that does not exist, that is no item.
+    #[inline(always)]
+    pub fn next(&self, at: usize) -> usize {
+        self.0.get(at).map_or(usize::MAX, |link| link.next as usize)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, head: usize, item: usize) {
+        let links = &mut self.0[..];
+        let previous = std::mem::replace(&mut links[head].previous, item as u32);
+        links[previous as usize].next = item as u32;
+        links[item] = Link { previous, next: head as u32 };
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, item: usize) {
+        let links = &mut self.0[..];
+        let Link { previous, next } = links[item];
+        links[previous as usize].next = next;
+        links[next as usize].previous = previous;
+    }
+
+    /// The items of one list, given how many items there are in all.
+    #[inline(always)]
+    pub fn iter(&self, head: usize, items: usize) -> impl Iterator<Item = usize> {
+        let mut at = head;
+        std::iter::from_fn(move || {
+            at = self.next(at);
+            (at < items).then_some(at)
+        })
+    }
+}
+
+/// Spreads tags and sources over two heads for each item.
+#[derive(Clone, Copy)]
+pub struct Buckets {
+    /// The bits of a tag that are hashed. A receive that ignores any of them has no bucket.
+    pub hashed: u64,
+    shift: u32,
+    items: usize,
+}
+
+impl Buckets {
+    /// `items` is a power of two, or zero.
+    pub fn new(items: usize, hashed: u64) -> Self {
+        Self { hashed, shift: u64::BITS - 1 - items.max(1).ilog2(), items }
+    }
+
+    pub fn count(self) -> usize {
+        1 << (u64::BITS - self.shift)
+    }
+
+    #[inline(always)]
+    pub fn head(self, tag: u64, source: Source) -> usize {
+        // 2^64 over the golden ratio spaces consecutive numbers evenly, wherever their bits lie.
+        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+        let key = (tag & self.hashed) ^ u64::from(!source).wrapping_mul(GOLDEN);
+        self.items + (key.wrapping_mul(GOLDEN) >> self.shift) as usize
+    }
+}
+
+/// The number of items after `items`. Links have 32 bits, so past a point the answer is a number
+/// that cannot be allocated.
+pub fn doubled(items: usize) -> usize {
+    if items < 1 << 29 { (2 * items).max(64) } else { 1 << (usize::BITS - 3) }
+}

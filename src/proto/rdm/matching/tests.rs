@@ -1,0 +1,122 @@
+//! The matcher against two plain lists.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::*;
+
+#[derive(Clone, Debug)]
+enum Step {
+    Post(Selector),
+    Arrive(u64, Source),
+    /// Takes a message out of the queue, and leaves its node in use.
+    Claim(Selector),
+    Cancel(usize),
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let tag = || (0..12_u64, 0..3_u64).prop_map(|(low, high)| low | high << 60);
+    let selector = || {
+        let ignore = select(&[0, 0, 0, 0, 0, 0, 1, 3 << 60, 0xffff, u64::MAX][..]);
+        let source = select(&[ANY_SOURCE, ANY_SOURCE, 0, 1, 2][..]);
+        (tag(), ignore, source).prop_map(|(tag, ignore, source)| Selector { tag, ignore, source })
+    };
+    // Runs of one step build queues that are deep enough to grow.
+    let step = prop_oneof![
+        6 => selector().prop_map(Step::Post),
+        6 => (tag(), 0..3_u32).prop_map(|(tag, source)| Step::Arrive(tag, source)),
+        1 => selector().prop_map(Step::Claim),
+        1 => (0..300_usize).prop_map(Step::Cancel),
+    ];
+    let runs = vec((step, select(&[1, 1, 1, 2, 40][..])), 0..60);
+    runs.prop_map(|runs| runs.into_iter().flat_map(|(step, times)| vec![step; times]).collect())
+}
+
+fn takes(selector: Selector, tag: u64, source: Source) -> bool {
+    tag | selector.ignore == selector.tag | selector.ignore
+        && [ANY_SOURCE, source].contains(&selector.source)
+}
+
+fn remove_first<T>(
+    list: &mut Vec<(usize, T)>,
+    wanted: impl Fn(&(usize, T)) -> bool,
+) -> Option<usize> {
+    list.iter().position(wanted).map(|at| list.remove(at).0)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn it_pairs_what_plain_lists_pair(steps in steps(), directed: bool) {
+        let mut matcher = Matcher::<usize, usize>::new(directed);
+        let (mut receives, mut messages, mut claimed) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, step) in steps.into_iter().enumerate() {
+            match step {
+                Step::Post(selector) | Step::Claim(selector) => {
+                    matcher.learn(selector.ignore);
+                    let expected = remove_first(&mut messages, |&(_, (tag, source))| takes(selector, tag, source));
+                    let found = matcher.unexpected.find(selector);
+                    prop_assert_eq!(found.map(|index| *matcher.unexpected.get(index).1), expected);
+                    found.inspect(|&index| matcher.unexpected.claim(index));
+                    match (step, found) {
+                        (Step::Claim(_), _) => claimed.extend(found.zip(expected)),
+                        (_, Some(index)) => matcher.unexpected.release(index),
+                        (_, None) => {
+                            matcher.posted.reserve().unwrap();
+                            matcher.posted.push(selector, number);
+                            receives.push((number, selector));
+                        }
+                    }
+                }
+                Step::Arrive(tag, source) => {
+                    let expected = remove_first(&mut receives, |&(_, selector)| takes(selector, tag, source));
+                    let found = matcher.posted.find(tag, source);
+                    prop_assert_eq!(found.map(|index| matcher.posted.get(index)), expected);
+                    if let Some(index) = found {
+                        matcher.posted.remove(index);
+                    } else {
+                        *matcher.unexpected.vacancy().unwrap() = number;
+                        matcher.unexpected.push(tag, source);
+                        messages.push((number, (tag, source)));
+                    }
+                }
+                Step::Cancel(from) => {
+                    let expected = remove_first(&mut receives, |&(number, _)| number >= from);
+                    let found = matcher.posted.search(|&number| number >= from);
+                    prop_assert_eq!(found.map(|index| matcher.posted.get(index)), expected);
+                    found.inspect(|&index| matcher.posted.remove(index));
+                }
+            }
+        }
+        prop_assert_eq!(matcher.posted.take_all().iter().count(), receives.len());
+        prop_assert_eq!(matcher.unexpected.sources().count(), messages.len() + claimed.len());
+        for (index, number) in claimed {
+            prop_assert_eq!(*matcher.unexpected.get(index).1, number);
+        }
+    }
+}
+
+#[test]
+fn a_few_ignored_bits_are_learnt_and_a_wide_mask_is_not() {
+    let mut matcher = Matcher::<(), ()>::new(false);
+    for mask in [0xf << 32, u64::from(u32::MAX)] {
+        matcher.learn(mask);
+    }
+    assert!(matcher.hashes(0x3 << 32));
+    assert!(!matcher.hashes(1));
+}
+
+#[test]
+fn common_tag_layouts_spread_over_the_buckets() {
+    let buckets = rings::Buckets::new(1024, u64::MAX);
+    let spread = |key: &dyn Fn(u32) -> (u64, Source)| {
+        let heads = (0..1024).map(key).map(|(tag, source)| buckets.head(tag, source));
+        heads.collect::<std::collections::HashSet<_>>().len()
+    };
+    for shift in [0, 16, 32, 48] {
+        assert!(spread(&|n| (u64::from(n) << shift, ANY_SOURCE)) > 256, "{shift}");
+    }
+    assert!(spread(&|n| (7, n)) > 256);
+}
