@@ -16,4 +16,5 @@
 #include "harness/expect.h"
 #include "harness/fixture.h"
 #include "harness/peer.h"
+#include "harness/releases.h"
 #include "harness/rig.h"
