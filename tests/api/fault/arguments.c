@@ -19,6 +19,7 @@ struct table {
 /*
  * Calls each slot with nothing but its handle. One letter a slot says what must come back:
  * N for -FI_ENOSYS, E for any error that a retry cannot cure, and a dot for anything.
+ * The slots that libfabric has added since 1.17 have no letter, and may answer anything.
  */
 static void sweep(const char *name, void *handle, const void *ops, size_t size, const char *expected)
 {
@@ -28,9 +29,9 @@ static void sweep(const char *name, void *handle, const void *ops, size_t size, 
 	CHECK(table);
 	CHECK_GE(table->size, size);
 	for (size_t i = 0; i < (size - sizeof(*table)) / sizeof(slot_fn *); i++) {
-		char letter = expected[strlen(expected) == 1 ? 0 : i];
+		char letter = strlen(expected) == 1 ? *expected : i < strlen(expected) ? expected[i] : '.';
 
-		CHECK(letter && table->slots[i]);
+		CHECK(table->slots[i]);
 		if (letter == '-')
 			continue;
 		int result = table->slots[i](handle, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
