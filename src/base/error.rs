@@ -94,7 +94,9 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        Self::new(error.raw_os_error().unwrap_or(libc::EIO))
+        let unnumbered =
+            if error.kind() == io::ErrorKind::OutOfMemory { Self::NOMEM } else { Self::IO };
+        error.raw_os_error().map_or(unnumbered, Self::new)
     }
 }
 

@@ -8,18 +8,22 @@ use std::time::{Duration, Instant};
 use crate::proto::names::{Flaw, MAX_LEN, Name, NameRequest, Reply};
 
 /// Longer than a listener keeps silent clients, so that a crowd of them fails no request.
-const PATIENCE: Duration = Duration::from_secs(3);
-const BUSY_PAUSE: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_secs(3);
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
 
-/// Asks the first of a host's addresses that takes a connection. When this returns, the listener
-/// has dealt with the request.
-pub fn ask(host: &[SocketAddr], request: NameRequest) -> io::Result<Option<Name>> {
-    let deadline = Instant::now() + PATIENCE;
+/// Asks the first of a host's addresses that takes a connection, waiting up to `grace` for a listener
+/// to start. When this returns, the listener has dealt with the request.
+pub fn ask(host: &[SocketAddr], request: NameRequest, grace: Duration) -> io::Result<Option<Name>> {
+    let start = Instant::now();
+    let deadline = start + TIMEOUT;
     loop {
-        match exchange(connect(host, deadline)?, request, deadline) {
-            Err(error) if is_turned_away(&error) => sleep(BUSY_PAUSE),
+        match connect(host, deadline).and_then(|stream| exchange(stream, request, deadline)) {
+            Err(error) if is_turned_away(&error) => {}
+            Err(error)
+                if error.kind() == ErrorKind::ConnectionRefused && start.elapsed() < grace => {}
             result => return result,
         }
+        sleep(BUSY_PAUSE);
     }
 }
 
@@ -40,6 +44,7 @@ fn connect(host: &[SocketAddr], deadline: Instant) -> io::Result<TcpStream> {
         let share = time_left(deadline)? / (host.len() - tried) as u32;
         match TcpStream::connect_timeout(addr, share) {
             Ok(stream) => return Ok(stream),
+            Err(error) if is_turned_away(&error) => return Err(error),
             Err(error) => failure = error,
         }
     }

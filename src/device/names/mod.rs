@@ -5,46 +5,45 @@
 
 mod client;
 mod listener;
-mod local;
+mod owner;
 mod publisher;
-mod table;
+mod server;
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
-
-use socket2::Socket;
+use std::time::Duration;
 
 use self::publisher::Publisher;
 use crate::base::error::{Error, Result};
-use crate::base::log::{log, refuse};
+use crate::base::log::log;
 use crate::base::settings;
-use crate::ffi::os::fork::{Origin, PerProcess, Private, lock};
+use crate::ffi::os::fork::{Origin, PerProcess, lock};
+use crate::ffi::os::host;
 use crate::proto::addr::UdAddr;
 use crate::proto::names::{Name, NameRequest};
 
-/// Runs while the process has a claim.
+/// An owner that takes longer to answer may be stopped.
+const OWNER_TIMEOUT: Duration = Duration::from_millis(250);
+/// How often an owner tries for a port that another user or program has.
+const TAKEOVER_PERIOD: Duration = Duration::from_millis(50);
+
+/// Runs while the process owns a service.
 static PUBLISHER: PerProcess<Mutex<Weak<Publisher>>> = PerProcess::new();
 
-/// A service that is owned and published until this drops. Empty with the listener turned off.
+/// A service that is owned and published until this drops.
 pub struct Publication {
-    _held: Option<Held>,
-}
-
-struct Held {
     name: Name,
-    publisher: Arc<Publisher>,
-    origin: Origin,
-    _ownership: Private<Socket>,
+    /// None with the name server turned off.
+    publisher: Option<(Origin, Arc<Publisher>)>,
 }
 
-impl Drop for Held {
+impl Drop for Publication {
     fn drop(&mut self) {
-        if self.origin.is_here()
-            && let Err(error) = self.publisher.delete(self.name)
-        {
-            let service = self.name.service;
-            log!(FI_LOG_INFO, FI_LOG_EP_CTRL, "cannot withdraw service {service}: {error}");
+        if let Some((_, publisher)) = self.publisher.take_if(|(origin, _)| origin.is_here()) {
+            publisher.delete(self.name);
         }
     }
 }
@@ -52,25 +51,24 @@ impl Drop for Held {
 /// Takes `addr.service`, which is not 0, for `addr`. Any host can resolve it once this returns.
 pub fn claim(addr: UdAddr) -> Result<Publication> {
     let settings = settings::get();
-    let (port, service) = (settings.name_server_port, addr.service);
+    let (port, service, name) = (settings.name_server_port, addr.service, Name::of(addr));
     if !settings.use_name_server {
         log!(FI_LOG_INFO, FI_LOG_EP_CTRL, "the name server is off: service {service} is unlisted");
-        return Ok(Publication { _held: None });
+        return Ok(Publication { name, publisher: None });
     }
-    let failed = |error: io::Error| {
-        let cause = match error.kind() {
-            ErrorKind::AddrInUse => "it is in use on this host: choose another".into(),
-            _ => error.to_string(),
-        };
-        refuse!(FI_LOG_EP_CTRL, error.into(), "cannot take service {service}: {cause}")
+    let socket = owner::bind(port, service).map_err(|error| not_taken(service, error))?;
+    let publisher = publisher(port).map_err(|error| not_taken(service, error))?;
+    publisher.add(name, socket)?;
+    Ok(Publication { name, publisher: Some((Origin::here(), publisher)) })
+}
+
+fn not_taken(service: impl Display, error: io::Error) -> Error {
+    let cause: &dyn Display = match error.kind() {
+        ErrorKind::AddrInUse => &"it is in use on this host: choose another",
+        _ => &error,
     };
-    let ownership = local::own(port, service).map_err(failed)?;
-    let publisher = publisher(port).map_err(failed)?;
-    let name = Name::of(addr);
-    publisher.add(name)?;
-    Ok(Publication {
-        _held: Some(Held { name, publisher, origin: Origin::here(), _ownership: ownership }),
-    })
+    log!(FI_LOG_WARN, FI_LOG_EP_CTRL, "cannot take service {service}: {cause}");
+    error.into()
 }
 
 fn publisher(port: u16) -> io::Result<Arc<Publisher>> {
@@ -87,14 +85,12 @@ fn publisher(port: u16) -> io::Result<Arc<Publisher>> {
 /// `FI_ENODATA`, and logged only at the info level, since `fi_getinfo` may merely be trying.
 pub fn query(node: &str, service: u16) -> Result<UdAddr> {
     let port = settings::get().name_server_port;
-    let answer = (node, port)
-        .to_socket_addrs()
-        .and_then(|host| client::ask(host.as_slice(), NameRequest::Query(service.into())));
-    let cause = match answer {
-        Ok(Some(name)) => return Ok(name.addr),
-        Ok(None) => "it has no such service".into(),
-        Err(error) => format!("no name listener answers on TCP port {port} ({error})"),
-    };
+    let cause =
+        match (node, port).to_socket_addrs().and_then(|at| find(at.as_slice(), port, service)) {
+            Ok(Some(name)) => return Ok(name.addr),
+            Ok(None) => "it has no such service".into(),
+            Err(error) => format!("no name listener answers on TCP port {port} ({error})"),
+        };
     log!(
         FI_LOG_INFO,
         FI_LOG_CORE,
@@ -102,6 +98,31 @@ pub fn query(node: &str, service: u16) -> Result<UdAddr> {
          there with that service"
     );
     Err(Error::NODATA)
+}
+
+fn find(node: &[SocketAddr], port: u16, service: u16) -> io::Result<Option<Name>> {
+    /// So that a program that has no use for names waits for a listener only once.
+    static WAITED_IN_VAIN: AtomicBool = AtomicBool::new(false);
+
+    let request = NameRequest::Query(service.into());
+    if node.first().is_some_and(|&address| host::is_local(address)) {
+        let direct = ask_owner(port, service).ok().flatten();
+        return direct
+            .map_or_else(|| client::ask(node, request, Duration::ZERO), |name| Ok(Some(name)));
+    }
+    // The port is closed for a moment when it passes to another user.
+    let grace = if WAITED_IN_VAIN.load(Relaxed) { Duration::ZERO } else { 4 * TAKEOVER_PERIOD };
+    let answer = client::ask(node, request, grace);
+    WAITED_IN_VAIN.store(answer.is_err(), Relaxed);
+    answer
+}
+
+/// On its own host an owner is asked directly, whoever has the port.
+fn ask_owner(port: u16, service: u16) -> io::Result<Option<Name>> {
+    let Some(socket) = owner::ask(port, service)? else { return Ok(None) };
+    socket.set_nonblocking(false)?;
+    socket.set_read_timeout(Some(4 * OWNER_TIMEOUT))?;
+    owner::answer(&socket, service)
 }
 
 /// Whether a socket call merely has nothing yet.

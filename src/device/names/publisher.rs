@@ -1,227 +1,112 @@
-//! The thread that keeps a process's names published: it is the host's listener if nobody else
-//! is, and otherwise follows that listener and stands ready to take over.
+//! Keeps a process's names published, under whichever listener has the host's port.
 
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Mutex;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use socket2::{SockRef, Socket};
+use socket2::Socket;
 
-use super::listener::Listener;
-use super::table::{MAX_NAMES, publish};
-use super::{client, local};
+use super::server::Server;
+use super::{TAKEOVER_PERIOD, client, is_transient};
 use crate::base::error::{Error, Result};
 use crate::base::log::{log, refuse};
 use crate::ffi::os::fork::{Private, lock};
-use crate::ffi::os::poll::{poll, readable};
 use crate::ffi::os::worker::Worker;
-use crate::proto::names::{MAX_LEN, Name, NameRequest};
+use crate::proto::names::table::{self, Ask};
+use crate::proto::names::{Name, NameRequest};
 
-/// A follower with no beacon to watch looks again after a pause that doubles between these.
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LAST_PAUSE: Duration = Duration::from_secs(1);
-/// How long a new name waits for a listener that is changing hands.
-const HANDOVER: Duration = Duration::from_millis(500);
+/// How often names are checked under a listener that may lose them, or let others change them.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
-/// The thread's handle. Orders go to it as requests, and an error number or 0 comes back.
-pub struct Publisher(Mutex<Worker>);
+pub struct Publisher {
+    /// Runs until this process has the port. It waits for other listeners, as the server must not.
+    _follower: Option<Worker>,
+    _thread: Worker,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    server: Server,
+    /// Held while talking to the listener, so that a withdrawn name is not registered again.
+    talking: Mutex<()>,
+}
 
 impl Publisher {
     pub fn start(port: u16) -> io::Result<Self> {
-        let work = move |orders| {
-            let role = Role::Following { beacon: None };
-            let mut post = Post { port, role, names: Vec::new(), retry: None, pause: FIRST_PAUSE };
-            while post.step(&orders).is_ok() {}
-        };
-        Worker::start("rustverbs-names", work).map(Mutex::new).map(Self)
+        let shared = Arc::new(Shared { server: Server::new(port)?, talking: Mutex::default() });
+        let (serving, following) = (Arc::clone(&shared), Arc::clone(&shared));
+        let thread = Worker::start("rustverbs-names", move |stop| serving.server.run(&stop))?;
+        let follow = |_| Worker::start("rustverbs-port", move |stop| following.follow(&stop));
+        let follower = shared.server.listen().err().map(follow).transpose()?;
+        Ok(Self { _follower: follower, _thread: thread, shared })
     }
 
     /// Returns once a query would find the name, unless the listener is out of reach.
-    pub fn add(&self, name: Name) -> Result<()> {
-        self.order(NameRequest::Add(name))
-    }
-
-    pub fn delete(&self, name: Name) -> Result<()> {
-        self.order(NameRequest::Delete(name))
-    }
-
-    fn order(&self, request: NameRequest) -> Result<()> {
-        let worker = lock(&self.0);
-        send(worker.socket(), &request.encode())?;
-        let mut status = [0; size_of::<i32>()];
-        worker.socket().read_exact(&mut status)?;
-        match i32::from_ne_bytes(status) {
-            0 => Ok(()),
-            number => Err(Error::new(number)),
+    pub fn add(&self, name: Name, socket: Private<Socket>) -> Result<()> {
+        let (Shared { server, talking }, service) = (&*self.shared, name.service);
+        let _talking = lock(talking);
+        let vacant = table::make_way(service, self.shared.listener());
+        if vacant == Err(Error::ADDRINUSE) {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::ADDRINUSE,
+                "service {service} is in use by a stock verbs endpoint: choose another"
+            ));
         }
-    }
-}
-
-/// One short message at a time always fits.
-fn send(socket: &UnixStream, bytes: &[u8]) -> io::Result<usize> {
-    SockRef::from(socket).send_with_flags(bytes, libc::MSG_NOSIGNAL)
-}
-
-enum Role {
-    Listening(Listener),
-    /// Stock's listener has no beacon.
-    Following {
-        beacon: Option<Private<Socket>>,
-    },
-}
-
-/// The thread's own state.
-struct Post {
-    port: u16,
-    role: Role,
-    names: Vec<Name>,
-    /// When to [`Self::settle`] again.
-    retry: Option<Instant>,
-    pause: Duration,
-}
-
-impl Post {
-    /// Waits for one round of work and does it. Fails once the owner has hung up.
-    fn step(&mut self, mut orders: &UnixStream) -> io::Result<()> {
-        let mut inputs = vec![readable(orders.as_raw_fd())];
-        let mut deadline = self.retry;
-        match &self.role {
-            Role::Listening(listener) => {
-                let (sockets, expiry) = listener.awaits();
-                inputs.extend(sockets);
-                deadline = deadline.into_iter().chain(expiry).min();
-            }
-            Role::Following { beacon } => {
-                inputs.extend(beacon.iter().map(|beacon| readable(beacon.as_raw_fd())))
-            }
-        }
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        // A failure leaves nothing ready, and the next round tries again.
-        let _ = poll(&mut inputs, left);
-
-        match &mut self.role {
-            Role::Listening(listener) => listener.serve(&inputs[1..]),
-            Role::Following { beacon } => {
-                if inputs.get(1).is_some_and(|beacon| beacon.revents != 0) {
-                    *beacon = None;
-                    (self.retry, self.pause) = (Some(Instant::now()), FIRST_PAUSE);
-                }
-            }
-        }
-        if inputs[0].revents != 0 {
-            let mut bytes = [0; MAX_LEN];
-            orders.read_exact(&mut bytes)?;
-            let result = match NameRequest::decode(&bytes) {
-                Ok(NameRequest::Add(name)) => self.add(name),
-                Ok(NameRequest::Delete(name)) => self.delete(name),
-                _ => Err(Error::INVAL),
-            };
-            send(orders, &result.map_or_else(Error::number, |()| 0).to_ne_bytes())?;
-        } else if self.retry.is_some_and(|retry| retry <= Instant::now()) {
-            self.settle();
+        server.add(name, socket).map_err(|error| super::not_taken(service, error))?;
+        // The endpoint still works by its address, and on this host by its service.
+        if let Err(error) = vacant.and_then(|()| table::register(name, self.shared.listener())) {
+            log!(
+                FI_LOG_WARN,
+                FI_LOG_EP_CTRL,
+                "service {service} is not published yet: no name listener can start or answer on \
+                 TCP port {} ({error}); free that port, or choose another with \
+                 FI_RUSTVERBS_DGRAM_NAME_SERVER_PORT",
+                server.port
+            );
         }
         Ok(())
     }
 
-    /// Finds out who listens, which may be this process, and gives that listener every name.
-    fn settle(&mut self) {
-        if let Role::Following { beacon: None } = self.role {
-            self.role = match Listener::start(self.port) {
-                Ok(listener) => Role::Listening(listener),
-                Err(_) => Role::Following { beacon: local::watch_beacon(self.port).ok() },
-            };
+    pub fn delete(&self, name: Name) {
+        let _talking = lock(&self.shared.talking);
+        self.shared.server.remove(name);
+        if !self.shared.server.is_listening()
+            && let Err(error) = self.shared.listener()(NameRequest::Delete(name))
+        {
+            log!(FI_LOG_INFO, FI_LOG_EP_CTRL, "cannot withdraw service {}: {error}", name.service);
         }
-        let mut settled = !matches!(self.role, Role::Following { beacon: None });
-        for name in self.names.clone() {
-            match self.publish(name) {
-                Ok(()) => {}
-                Err(Error::ADDRINUSE | Error::NOSPC) => settled = false,
-                // The listener is out of reach, for the other names too.
-                Err(_) => {
-                    settled = false;
-                    break;
-                }
-            }
-        }
-        self.retry = (!settled).then(|| Instant::now() + self.pause);
-        self.pause = (self.pause * 2).min(LAST_PAUSE);
     }
+}
 
-    fn add(&mut self, name: Name) -> Result<()> {
-        let (port, service) = (self.port, name.service);
-        match self.publish_through_handover(name) {
-            Ok(()) => {}
-            Err(error @ Error::ADDRINUSE) => {
-                return Err(refuse!(
-                    FI_LOG_EP_CTRL,
-                    error,
-                    "service {service} is in use by a stock verbs endpoint: choose another"
-                ));
-            }
-            Err(error @ Error::NOSPC) => {
-                return Err(refuse!(
-                    FI_LOG_EP_CTRL,
-                    error,
-                    "the name listener did not take service {service}: it holds at most \
-                     {MAX_NAMES} names"
-                ));
-            }
-            // The endpoint still works by its address.
-            Err(error) => {
-                log!(
-                    FI_LOG_WARN,
-                    FI_LOG_EP_CTRL,
-                    "service {service} is not published yet: no name listener can start or answer \
-                     on TCP port {port} ({error}); free that port, or choose another with \
-                     FI_RUSTVERBS_DGRAM_NAME_SERVER_PORT"
-                );
-                self.retry.get_or_insert(Instant::now() + LAST_PAUSE);
-            }
-        }
-        self.names.push(name);
-        Ok(())
-    }
-
-    fn publish_through_handover(&mut self, name: Name) -> Result<()> {
-        let deadline = Instant::now() + HANDOVER;
-        loop {
-            if let Role::Following { beacon: None } = self.role {
-                self.settle();
-            }
-            let result = self.publish(name);
-            match &mut self.role {
-                Role::Following { beacon }
-                    if result.is_err_and(|error| error != Error::ADDRINUSE)
-                        && Instant::now() < deadline =>
-                {
-                    *beacon = None;
-                    sleep(FIRST_PAUSE * 4);
-                }
-                _ => return result,
-            }
+impl Shared {
+    fn listener(&self) -> impl Ask {
+        let port = self.server.port;
+        let host = [(Ipv6Addr::LOCALHOST, port).into(), (Ipv4Addr::LOCALHOST, port).into()];
+        move |request| {
+            // The port may have come free since the last request.
+            let _ = self.server.listen();
+            Ok(client::ask(&host, request, Duration::ZERO)?)
         }
     }
 
-    fn delete(&mut self, name: Name) -> Result<()> {
-        self.names.retain(|kept| *kept != name);
-        self.ask(NameRequest::Delete(name)).map(drop)
-    }
-
-    fn publish(&mut self, name: Name) -> Result<()> {
-        publish(name, |request| self.ask(request))
-    }
-
-    fn ask(&mut self, request: NameRequest) -> Result<Option<Name>> {
-        match &mut self.role {
-            Role::Listening(listener) => Ok(listener.apply(request)),
-            Role::Following { .. } => {
-                let port = self.port;
-                let host = [(Ipv6Addr::LOCALHOST, port).into(), (Ipv4Addr::LOCALHOST, port).into()];
-                Ok(client::ask(&host, request)?)
+    fn follow(&self, mut stop: &UnixStream) {
+        let _ = stop.set_read_timeout(Some(TAKEOVER_PERIOD));
+        for round in 1.. {
+            if !stop.read(&mut [0]).is_err_and(|error| is_transient(&error)) {
+                return;
+            }
+            if self.server.listen().is_ok() {
+                return;
+            }
+            if round % (CHECK_PERIOD.as_millis() / TAKEOVER_PERIOD.as_millis()) == 0 {
+                // A listener that is out of reach is so for the other names too.
+                let _ = (0..).try_for_each(|index| {
+                    let _talking = lock(&self.talking);
+                    table::register(self.server.name(index)?, self.listener()).ok()
+                });
             }
         }
     }

@@ -76,6 +76,7 @@ impl<T: AsRawFd> Private<T> {
     pub fn open(open: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
         let origin = Origin::here();
         let mut private = lock(&PRIVATE);
+        private.try_reserve(1)?;
         let owner = open()?;
         private.push(owner.as_raw_fd());
         Ok(Self { owner: ManuallyDrop::new(owner), origin })

@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, CString};
 use std::net::{SocketAddr, UdpSocket};
-use std::{ptr, slice};
+use std::os::fd::AsRawFd;
+use std::{io, ptr, slice};
 
 use crate::base::error::{Error, Result};
 use crate::proto::addr::SockAddr;
@@ -61,6 +62,32 @@ pub fn route_source(mut dest: SocketAddr) -> Result<SockAddr> {
     dest.set_port(dest.port().max(1));
     socket.connect(dest)?;
     Ok(SockAddr::Ip(socket.local_addr()?).with_port(0))
+}
+
+/// Whether a connection to `dest` stays on this host.
+pub fn is_local(dest: SocketAddr) -> bool {
+    let (ip, host) = (dest.ip().to_canonical(), SockAddr::Ip(dest).host());
+    ip.is_loopback() || ip.is_unspecified() || route_source(dest).is_ok_and(|it| it.host() == host)
+}
+
+/// Of the sockets that share a port by `SO_REUSEPORT`, has the first get every connection. When
+/// that one closes, another takes its place.
+pub fn steer_to_first_listener(socket: &impl AsRawFd) -> io::Result<()> {
+    let code = (libc::BPF_RET | libc::BPF_K) as u16;
+    let mut return_zero = libc::sock_filter { code, jt: 0, jf: 0, k: 0 };
+    let program = libc::sock_fprog { len: 1, filter: &raw mut return_zero };
+    let (option, len) = (libc::SO_ATTACH_REUSEPORT_CBPF, size_of_val(&program) as libc::socklen_t);
+    // SAFETY: the kernel copies the program, which is as long as it says.
+    let status = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            option,
+            (&raw const program).cast(),
+            len,
+        )
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Reads a socket address whose length only its family tells. NULL is `FI_EINVAL`.

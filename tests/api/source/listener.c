@@ -2,78 +2,14 @@
 #include <errno.h>
 #include <poll.h>
 
+#include "names.h"
 #include "process.h"
-#include "traffic.h"
 
 enum { MAX_CLIENTS = 128, MAX_IDLE_MS = 2000, MAX_NAMES = 4096 };
-enum { ADD, DELETE, QUERY, ACK };
-
-struct message {
-	uint8_t version, op, reserved[2];
-	uint32_t status;
-	int32_t service;
-	struct ud_addr addr;
-};
-#define HEADER_LEN offsetof(struct message, service)
-#define QUERY_LEN offsetof(struct message, addr)
-
-static int client(void)
-{
-	struct name listener = socket_name("127.0.0.1", name_server_port());
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
-
-	OK(connect(fd, (struct sockaddr *)listener.bytes, listener.len));
-	return fd;
-}
-
-static void put(int fd, const void *bytes, size_t len)
-{
-	tell((struct peer){ .fd = fd }, bytes, len);
-}
-
-/* Sends len bytes of the message, and replaces it by all that comes back. Returns how much did. */
-static ssize_t ask(struct message *message, size_t len)
-{
-	int fd = client();
-
-	put(fd, message, len);
-	shutdown(fd, SHUT_WR);
-	ssize_t got = recv(fd, message, sizeof(*message), MSG_WAITALL);
-
-	close(fd);
-	return got < 0 && errno == ECONNRESET ? 0 : got;
-}
-
-static bool is_listed(int32_t service)
-{
-	struct message message = { .op = QUERY, .service = service };
-	ssize_t got = ask(&message, QUERY_LEN);
-
-	CHECK_EQ(message.op, ACK);
-	CHECK_EQ(got, message.status ? HEADER_LEN : sizeof(message));
-	return !message.status;
-}
-
-static void change(uint8_t op, int32_t service)
-{
-	struct message message = { .op = op, .service = service, .addr.qpn = 77 };
-
-	CHECK_EQ(ask(&message, sizeof(message)), 0);
-}
 
 static bool hung_up(int fd)
 {
 	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0);
-}
-
-static int resolve_status(const char *node, const char *service)
-{
-	return getinfo_status(hints_for(FI_EP_DGRAM, DEFAULTS), node, service, 0);
-}
-
-static struct side *serve(const char *service)
-{
-	return open_dgram(OPTS(.service = service));
 }
 
 TEST(listener_serves_others_while_a_client_is_silent)
@@ -107,24 +43,21 @@ TEST(listener_refuses_clients_beyond_its_limit, .tags = HEAVY | ALONE)
 	for (size_t i = 0; i < COUNT(silent); i++)
 		CHECK(!hung_up(silent[i]));
 	OK(resolve_status("127.0.0.1", "7001"));
+	EVENTUALLY(!resolve_status("127.0.0.1", NULL));
 }
 
 TEST(listener_refuses_names_beyond_its_limit, .tags = SIM | HEAVY)
 {
-	struct side *side = serve("7001");
-	struct fi_info *info = get_info(hints_for(FI_EP_DGRAM, DEFAULTS), NULL, "7002", FI_SOURCE);
-
-	for (int service = 1; service <= MAX_NAMES; service++)
+	serve("7001");
+	for (int service = 1; service <= MAX_NAMES + 1; service++)
 		change(ADD, service);
-	CHECK(is_listed(MAX_NAMES - 1) && !is_listed(MAX_NAMES));
-	struct fid_ep *ep = bound_ep(side, info, NULL);
-
-	CHECK_EQ(fi_enable(ep), -FI_ENOSPC);
-	CHECK_LOG("7002", "4096 names");
-	CLOSE(ep);
-	change(DELETE, 1);
-	enabled_ep(side, info, NULL);
+	CHECK(is_listed(MAX_NAMES) && !is_listed(MAX_NAMES + 1));
+	/* Stock's names cannot crowd out those that have an owner. */
+	serve("7002");
 	CHECK(is_listed(7002));
+	change(DELETE, 1);
+	change(ADD, MAX_NAMES + 1);
+	CHECK(is_listed(MAX_NAMES + 1));
 }
 
 TEST(listener_ignores_malformed_and_abandoned_requests)
@@ -169,8 +102,10 @@ TEST(listener_that_is_silent_blocks_nobody_for_long, .tags = HEAVY)
 	CHECK_EQ(resolve_status("127.0.0.1", "7001"), -FI_ENODATA);
 	serve("7001");
 	CHECK_LOG("7001", "not published", "NAME_SERVER_PORT");
+	OK(resolve_status("127.0.0.1", "7001"));
 	close(squatter);
-	EVENTUALLY(!resolve_status("127.0.0.1", "7001"));
+	EVENTUALLY(listens_on(name_server_port()));
+	CHECK(is_listed(7001));
 }
 
 static void hold_until_killed(struct peer parent)

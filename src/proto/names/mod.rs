@@ -1,5 +1,7 @@
 //! The bytes of stock's name protocol: one request on a TCP connection, and for a query one reply.
 
+pub mod table;
+
 use arrayvec::ArrayVec;
 
 use crate::proto::addr::UdAddr;
@@ -44,6 +46,12 @@ pub struct Reply(pub Option<Name>);
 pub enum Flaw {
     Incomplete,
     Malformed,
+}
+
+impl Name {
+    pub fn of(addr: UdAddr) -> Self {
+        Self { service: addr.service.into(), addr }
+    }
 }
 
 impl NameRequest {
