@@ -76,11 +76,12 @@ impl<T> Default for Slots<T> {
 
 impl<T> Slots<T> {
     pub fn insert(&mut self, value: T) -> Result<u32> {
-        if self.indices.end as usize == self.chunks.len() * CHUNK {
-            self.chunks.try_reserve(1)?;
-            self.chunks.push(try_boxed_array()?);
-        }
         let index = self.indices.take()?;
+        if index as usize == self.chunks.len() * CHUNK {
+            let chunk =
+                self.chunks.try_reserve(1).map_err(Error::from).and_then(|()| try_boxed_array());
+            self.chunks.push(chunk.inspect_err(|_| self.indices.give_back(index))?);
+        }
         self.chunks[index as usize / CHUNK][index as usize % CHUNK] = Some(value);
         Ok(index)
     }

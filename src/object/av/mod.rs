@@ -149,11 +149,16 @@ impl Av {
 
     /// What a completion reports for a source, or `FI_ADDR_NOTAVAIL`.
     #[inline(always)]
-    pub fn find<T>(&self, _threading: T, key: Key) -> fi_addr_t {
+    pub fn source(&self, key: Key) -> fi_addr_t {
         match self.index.try_find(key) {
             Some(entry) => entry.into(),
             None => self.search(key.host[0], key.host[1], key.number),
         }
+    }
+
+    #[inline(always)]
+    pub fn find<T>(&self, _threading: T, key: Key) -> fi_addr_t {
+        self.source(key)
     }
 
     /// Takes the key in parts, which travel in registers.
@@ -167,7 +172,7 @@ impl Av {
         }
     }
 
-    /// Makes [`Self::find`] work for datagrams from now on.
+    /// Makes [`Self::source`] work for datagrams from now on.
     pub fn start_index(&self) -> Result<()> {
         self.datagrams.lock().start_index(self).map_err(no_room)
     }
@@ -184,11 +189,6 @@ impl Av {
     #[inline(always)]
     pub fn version(&self) -> u64 {
         self.version.load(Acquire)
-    }
-
-    /// The address whose change moved the version on from `version`, unless that is too long ago.
-    pub fn changed(&self, version: u64) -> Option<SockAddr> {
-        self.sockets.lock().changed(version)
     }
 
     fn change_sockets<T>(&self, change: impl FnOnce(&mut Sockets) -> T) -> T {

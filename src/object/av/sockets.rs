@@ -1,6 +1,5 @@
-//! The entries of an AV of socket addresses, and a record of their latest changes.
+//! The entries of an AV of socket addresses.
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
@@ -11,8 +10,6 @@ use super::duplicates::Duplicates;
 use crate::base::error::{Error, Result};
 use crate::base::slots::Slots;
 use crate::proto::addr::{Key, SockAddr};
-
-const CHANGES_KEPT: usize = 256;
 
 struct Entry {
     address: SockAddr,
@@ -30,8 +27,6 @@ pub struct Sockets {
     duplicates: Duplicates,
     /// How many changes there have been.
     pub version: u64,
-    /// The address that each of the latest concerned, newest first.
-    changes: VecDeque<SockAddr>,
 }
 
 fn hash(key: Key) -> u64 {
@@ -61,8 +56,7 @@ impl Sockets {
             *uses = uses.checked_add(1).ok_or(Error::NOSPC)?;
             return Ok((entry, false));
         }
-        let Self { entries, by_key, duplicates, changes, .. } = self;
-        changes.try_reserve_exact(CHANGES_KEPT - changes.len())?;
+        let Self { entries, by_key, duplicates, .. } = self;
         by_key.try_reserve(1, |&entry| hash(entries[entry].address.key()))?;
         let entry = entries.insert(Entry { address, source: 0, uses: 1 })?;
         entries[entry].source = entry.into();
@@ -74,13 +68,13 @@ impl Sockets {
                 duplicates.add(key, oldest, entry).inspect_err(|_| _ = entries.remove(entry))?;
             }
         }
-        self.record(address);
+        self.version += 1;
         Ok((entry, true))
     }
 
     pub fn set_source(&mut self, entry: u32, source: u64) {
         self.entries[entry].source = source;
-        self.record(self.entries[entry].address);
+        self.version += 1;
     }
 
     pub fn remove(&mut self, entry: u32) {
@@ -98,17 +92,6 @@ impl Sockets {
                 None => _ = oldest.remove(),
             }
         }
-        self.record(address);
-    }
-
-    fn record(&mut self, address: SockAddr) {
-        self.changes.truncate(CHANGES_KEPT - 1);
-        self.changes.push_front(address);
         self.version += 1;
-    }
-
-    pub fn changed(&self, version: u64) -> Option<SockAddr> {
-        let age = self.version.checked_sub(version)?.checked_sub(1)?;
-        self.changes.get(age.try_into().ok()?).copied()
     }
 }
