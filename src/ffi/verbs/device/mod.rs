@@ -62,7 +62,8 @@ impl Device<'_> {
         // SAFETY: the device's list is alive.
         let raw = created(unsafe { sys::ibv_open_device(ptr::from_ref(self.0).cast_mut()) })?;
         let iwarp = self.0.transport_type == sys::IBV_TRANSPORT_IWARP;
-        let mut context = Context { raw, name: self.name(), attr: Default::default(), iwarp };
+        let (name, attr) = (self.name(), Default::default());
+        let mut context = Context { raw, name, attr, iwarp, spacer: None };
         // SAFETY: the context is open, and `attr` is writable.
         checked(unsafe { sys::ibv_query_device(raw.as_ptr(), &mut context.attr) })?;
         Ok(context)
@@ -84,6 +85,7 @@ pub struct Context {
     name: String,
     attr: sys::ibv_device_attr,
     iwarp: bool,
+    spacer: Option<NonNull<sys::ibv_cq>>,
 }
 
 thread_safe!(Context);
@@ -94,9 +96,22 @@ impl Context {
             let list = DeviceList::new()?;
             list.iter().find(|found| found.name() == device).ok_or(Error::NODEV)?.open()
         };
-        open().map(Arc::new).map_err(|error| {
+        open().map(Self::with_spacer).map(Arc::new).map_err(|error| {
             refuse!(FI_LOG_DOMAIN, error, "cannot open {device}: {error}; try ibv_devinfo")
         })
+    }
+
+    /// Soft-iWARP maps each queue at the lowest free offset, and its library takes offset 0x90000
+    /// for a failure. Once that is the lowest, no queue can be made. So an idle CQ covers it.
+    fn with_spacer(mut self) -> Self {
+        const SOFT_IWARP: u32 = 0x62_6d74;
+        if self.attr.vendor_id == SOFT_IWARP {
+            let (no_context, no_channel) = (ptr::null_mut(), ptr::null_mut());
+            // SAFETY: the context is open.
+            let cq = unsafe { sys::ibv_create_cq(self.raw(), 1 << 15, no_context, no_channel, 0) };
+            self.spacer = NonNull::new(cq);
+        }
+        self
     }
 
     pub fn raw(&self) -> *mut sys::ibv_context {
@@ -155,8 +170,11 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: every object made on this context holds it, so none is left.
-        destroy("device context", || unsafe { sys::ibv_close_device(self.raw()) });
+        // SAFETY: every other object made on this context holds it, so none is left.
+        destroy("device context", || unsafe {
+            self.spacer.take().map(|cq| sys::ibv_destroy_cq(cq.as_ptr()));
+            sys::ibv_close_device(self.raw())
+        });
     }
 }
 
