@@ -159,7 +159,8 @@ impl Endpoint {
         if is_datagram {
             qp.open_to_datagrams()?;
         }
-        let sink = eq.as_ref().map(|eq| eq.sink(&domain.monitor, false)).transpose()?;
+        let automatic = !is_datagram && domain.info.automatic_control_progress();
+        let sink = eq.as_ref().map(|eq| eq.sink(&domain.monitor, automatic)).transpose()?;
         self.link.attach(&qp, sink, srx.is_some(), is_datagram)?;
 
         // Nothing can fail from here on.

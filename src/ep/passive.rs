@@ -33,7 +33,7 @@ impl PassiveEndpoint {
         }
         let listener = Listener::new(SockAddr::wildcard(info.addr_format));
         info.src.and_then(Address::socket).map_or(Ok(()), |source| listener.bind(source))?;
-        let (type_of_service, local_only) = (info.type_of_service(), false);
+        let (type_of_service, local_only) = (info.type_of_service(), info.listens_locally());
         let options = ListenOptions { backlog: 0, type_of_service, local_only };
         let setup = Mutex::new(Setup { options, sink: None });
         Ok(Self { listener, info: Arc::new(info), setup, fabric: Arc::clone(fabric) })

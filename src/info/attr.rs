@@ -163,7 +163,6 @@ pub struct FabricAttr {
 
 impl Info {
     /// Whether connections must advance while the program reads no EQ, which takes a thread.
-    #[allow(dead_code)]
     pub fn automatic_control_progress(&self) -> bool {
         self.domain.control_progress == sys::FI_PROGRESS_AUTO
     }

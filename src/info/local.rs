@@ -46,7 +46,6 @@ pub fn unmark(sockaddr: &mut [u8]) -> bool {
 
 impl Info {
     /// Whether a listener opened with this info takes requests from this host alone.
-    #[allow(dead_code)]
     pub fn listens_locally(&self) -> bool {
         self.local_only || matches!(self.src, Some(Address::Sock(src)) if is_localhost(src))
     }

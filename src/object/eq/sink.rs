@@ -63,7 +63,8 @@ impl Sink for ActiveSink {
 
 impl PassiveSink {
     pub fn new(eq: &Arc<Eq>, info: &Arc<Info>, fid: usize, fabric: usize) -> Result<Arc<Self>> {
-        let channel = false.then(EventChannel::automatic).transpose()?;
+        let channel =
+            info.automatic_control_progress().then(EventChannel::automatic).transpose()?;
         Ok(Arc::new(Self { channel, info: Arc::clone(info), fid, fabric, eq: Arc::clone(eq) }))
     }
 

@@ -23,7 +23,7 @@ static void await_request(struct pair p)
 		    fi_eq_read(p.b->eq, &(uint32_t){ 0 }, entry, sizeof(entry), FI_PEEK) > 0));
 }
 
-TEST(listener_binds_its_eq_again, .tags = BASIC)
+TEST(passive_endpoint_binds_its_eq_again, .tags = BASIC)
 {
 	struct pair p = listening_pair();
 
@@ -31,7 +31,7 @@ TEST(listener_binds_its_eq_again, .tags = BASIC)
 	connect_sides(p.a, p.b, NULL);
 }
 
-TEST(listener_moves_to_another_eq_with_its_unread_requests)
+TEST(passive_endpoint_moves_to_another_eq_with_its_unread_requests)
 {
 	struct pair p = listening_pair();
 	struct fid_eq *first = p.b->eq;
@@ -53,7 +53,7 @@ TEST(listener_moves_to_another_eq_with_its_unread_requests)
 	CLOSE(p.b->pep);
 }
 
-TEST(listener_that_closes_rejects_its_unread_requests)
+TEST(passive_endpoint_that_closes_rejects_its_unread_requests)
 {
 	struct pair p = listening_pair();
 	struct fid_ep *ep = start_connect(p.a, NULL);
