@@ -2,11 +2,11 @@
 
 #![no_main]
 
-use parsers::device::names::table::Table;
-use parsers::proto::names::{ANY, Flaw, MAX_LEN, NameRequest, Reply};
+use parsers::proto::names::table::Table;
+use parsers::proto::names::{ANY, Flaw, MAX_LEN, Name, NameRequest, Reply};
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
-    let mut table = Table::new(|service| service % 2 == 0);
+    let mut table = Table::default();
     let mut added = Vec::new();
     for bytes in stream.chunks(MAX_LEN) {
         match Reply::decode(bytes) {
@@ -15,14 +15,20 @@ libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
         }
         let Ok(request) = NameRequest::decode(bytes) else { continue };
         assert_eq!(NameRequest::decode(&request.encode()), Ok(request));
-        match (request, table.apply(request)) {
-            (NameRequest::Query(service), Some(name)) => {
-                assert!(added.contains(&name) && [ANY, name.service].contains(&service));
+        match request {
+            NameRequest::Query(service) => {
+                let answers =
+                    |name: Name| added.contains(&name) && [ANY, name.service].contains(&service);
+                assert!(table.find(service).is_none_or(answers));
             }
-            (_, Some(name)) => panic!("{request:?} was answered with {name:?}"),
-            (NameRequest::Add(name), None) => added.push(name),
-            (NameRequest::Delete(name), None) => added.retain(|kept| *kept != name),
-            (NameRequest::Query(_), None) => {}
+            NameRequest::Add(name) => {
+                table.add(name);
+                added.push(name);
+            }
+            NameRequest::Delete(name) => {
+                table.delete(name);
+                added.retain(|kept| *kept != name);
+            }
         }
     }
 });
