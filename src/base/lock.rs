@@ -1,33 +1,60 @@
-//! A lock that `FI_THREAD_DOMAIN` skips, decided at compile time on the data path.
+//! A lock that costs the data path no atomic read-modify-write under `FI_THREAD_DOMAIN`.
 //!
-//! Lock order, outermost first:
+//! At that level the program serialises its data calls, but control calls and the provider's own
+//! threads may still come at any time. So a data call only marks the lock as busy, and checks that
+//! nobody has taken it. The rare side pays: it takes the lock, has `membarrier` order the mark and
+//! the check on every processor, and waits for the mark to go.
 //!
-//! 1. an endpoint's bindings, a counter's list of CQs, an EQ's pump;
-//! 2. a CQ, which also guards the work queues that complete on it (never two CQs at once);
-//! 3. a shared receive context;
-//! 4. a link;
-//! 5. leaves: an EQ's queue, an AV's writer side, the tables of handles and watchers, a `Wait`.
-//!
-//! Reading an AV takes no lock.
+//! docs/architecture.md gives the order of the locks.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence};
 use std::time::Duration;
 
-/// Says whether calls into a domain may overlap.
-pub trait Threading: Copy {
-    fn locks(self) -> bool;
+use rustix::thread::{MembarrierCommand, membarrier};
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Level {}
+    impl<const LOCKS: bool> Sealed for super::Fixed<LOCKS> {}
 }
 
-/// A threading level that is fixed at compile time.
+/// Says how the caller enters the locks of a domain.
+pub trait Threading: Copy + sealed::Sealed {
+    fn level(self) -> Level;
+
+    /// Whether the domain's data calls may overlap.
+    #[inline(always)]
+    fn locks(self) -> bool {
+        self.level().0 == Access::Concurrent
+    }
+
+    /// Whether this is a data call that no other overlaps.
+    #[inline(always)]
+    fn is_serial(self) -> bool {
+        self.level().0 == Access::Serial
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    /// Any call, in a domain whose data calls may overlap.
+    Concurrent,
+    /// A data call in a domain that serialises them.
+    Serial,
+    /// Any other call in such a domain.
+    Control,
+}
+
+/// The threading level of a data call, fixed at compile time.
 #[derive(Clone, Copy)]
 pub struct Fixed<const LOCKS: bool>(());
 
 impl<const LOCKS: bool> Fixed<LOCKS> {
     /// # Safety
-    /// Unless `LOCKS`, the token is only used in a domain whose calls the program serialises.
+    /// The token serves one data call, in a domain whose level [`Threading::locks`] if `LOCKS`.
     #[inline(always)]
     pub unsafe fn assume() -> Self {
         Self(())
@@ -36,76 +63,116 @@ impl<const LOCKS: bool> Fixed<LOCKS> {
 
 impl<const LOCKS: bool> Threading for Fixed<LOCKS> {
     #[inline(always)]
-    fn locks(self) -> bool {
-        LOCKS
+    fn level(self) -> Level {
+        Level(if LOCKS { Access::Concurrent } else { Access::Serial })
     }
 }
 
-/// A domain's threading level, for the paths that are not specialised.
+/// A threading level that is known at run time. A domain's own suits any call on any thread.
 #[derive(Clone, Copy)]
-pub struct Level {
-    locks: bool,
-}
+pub struct Level(Access);
 
 impl Level {
+    #[cfg(test)]
+    pub const CONCURRENT: Self = Self(Access::Concurrent);
+
+    /// A domain's level. Where a sandbox forbids `membarrier`, every domain locks.
+    ///
     /// # Safety
-    /// As for [`Fixed::assume`].
+    /// It is only used for the locks of that one domain.
     pub unsafe fn new(locks: bool) -> Self {
-        Self { locks }
+        let serial = !locks && membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok();
+        Self(if serial { Access::Control } else { Access::Concurrent })
+    }
+
+    /// # Safety
+    /// The result serves one data call.
+    pub unsafe fn of_data_call(self) -> Self {
+        if self.locks() { self } else { Self(Access::Serial) }
     }
 }
 
 impl Threading for Level {
     #[inline(always)]
-    fn locks(self) -> bool {
-        self.locks
+    fn level(self) -> Level {
+        self
     }
 }
 
-/// Nothing sleeps while holding it, and so it has no queue of waiters: releasing it is a plain store,
-/// where a mutex pays a second atomic exchange on every call.
+/// Holders make system calls, but wait for no other thread or host. So it has no queue of waiters,
+/// and releasing it is a plain store, where a mutex pays a second atomic exchange on every call.
 pub struct Lock<T> {
     taken: AtomicBool,
+    /// A serial data call is inside, or about to look at `taken`.
+    busy: AtomicBool,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: a guard is exclusive, by the flag or by the promise behind the threading token.
+// SAFETY: a guard is exclusive, by the flags and the promise behind the threading token.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     pub fn new(value: T) -> Self {
-        Self { taken: AtomicBool::new(false), value: UnsafeCell::new(value) }
+        let (taken, busy) = Default::default();
+        Self { taken, busy, value: UnsafeCell::new(value) }
     }
 
     /// Not re-entrant, at any threading level.
     #[inline(always)]
     pub fn enter<M: Threading>(&self, threading: M) -> Guard<'_, T, M> {
-        if threading.locks() && self.taken.swap(true, Acquire) {
-            self.contend();
-        }
-        Guard { lock: self, threading }
-    }
-
-    /// Never waits, so a fast path has no call to make here.
-    #[inline(always)]
-    pub fn try_enter<M: Threading>(&self, threading: M) -> Option<Guard<'_, T, M>> {
-        (!threading.locks() || !self.taken.swap(true, Acquire))
-            .then(|| Guard { lock: self, threading })
-    }
-
-    /// Spins, then yields, then naps, so that a holder that has lost its core gets one back.
-    #[cold]
-    fn contend(&self) {
-        let mut tries = 0_u32;
-        while self.taken.load(Relaxed) || self.taken.swap(true, Acquire) {
-            tries = tries.saturating_add(1);
-            match tries {
-                ..100 => std::hint::spin_loop(),
-                100..200 => std::thread::yield_now(),
-                _ => std::thread::sleep(Duration::from_micros(20)),
+        loop {
+            match self.try_enter(threading) {
+                Some(guard) => return guard,
+                None => wait_until_clear(&self.taken),
             }
         }
     }
+
+    /// A data call never waits here, so a fast path has no call to make.
+    #[inline(always)]
+    pub fn try_enter<M: Threading>(&self, threading: M) -> Option<Guard<'_, T, M>> {
+        if threading.is_serial() {
+            self.busy.store(true, Relaxed);
+            let guard = Guard { lock: self, threading };
+            compiler_fence(SeqCst);
+            return (!self.taken.load(Acquire)).then_some(guard);
+        }
+        if self.taken.swap(true, Acquire) {
+            return None;
+        }
+        if !threading.locks() {
+            exclude_data_calls(&self.busy);
+        }
+        Some(Guard { lock: self, threading })
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn exclude_data_calls(busy: &AtomicBool) {
+    // The process has registered, so the kernel can only be short of memory for a moment.
+    while membarrier(MembarrierCommand::PrivateExpedited) == Err(rustix::io::Errno::NOMEM) {}
+    wait_until_clear(busy);
+}
+
+/// Spins, then yields, then naps, so that a holder that has lost its core gets one back.
+#[cold]
+#[inline(never)]
+fn wait_until_clear(flag: &AtomicBool) {
+    let mut tries = 0_u32;
+    while flag.load(Acquire) {
+        tries = tries.saturating_add(1);
+        match tries {
+            ..100 => std::hint::spin_loop(),
+            100..200 => rustix::thread::sched_yield(),
+            _ => nap(Duration::from_micros(20)),
+        }
+    }
+}
+
+/// Sleeps for up to `time`. Unlike libc's sleep, this is no point for `pthread_cancel` to act.
+pub fn nap(time: Duration) {
+    let _ = time.try_into().map(|time| rustix::thread::nanosleep(&time));
 }
 
 pub struct Guard<'a, T, M: Threading> {
@@ -134,8 +201,34 @@ impl<T, M: Threading> DerefMut for Guard<'_, T, M> {
 impl<T, M: Threading> Drop for Guard<'_, T, M> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.threading.locks() {
-            self.lock.taken.store(false, Release);
-        }
+        let Lock { taken, busy, .. } = self.lock;
+        if self.threading.is_serial() { busy } else { taken }.store(false, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_calls_exclude_serial_data_calls() {
+        // SAFETY: there is one lock, and one thread makes the data calls.
+        let (control, data) = unsafe { (Level::new(false), Level::new(false).of_data_call()) };
+        let (lock, done) = (Lock::new(0_u64), AtomicBool::new(false));
+        let bump = |level| {
+            let mut count = lock.enter(level);
+            let before = std::hint::black_box(*count);
+            (0..20).for_each(|_| std::hint::spin_loop());
+            *count = before + 1;
+        };
+        let data_calls = std::thread::scope(|scope| {
+            let busy = scope.spawn(|| {
+                std::iter::repeat_with(|| bump(data)).take_while(|()| !done.load(Relaxed)).count()
+            });
+            (0..2000).for_each(|_| bump(control));
+            done.store(true, Relaxed);
+            busy.join().unwrap() as u64 + 1
+        });
+        assert_eq!(*lock.enter(control), data_calls + 2000);
     }
 }

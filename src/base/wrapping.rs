@@ -13,12 +13,7 @@ pub struct WrappingArray<T> {
 
 impl<T: Default> WrappingArray<T> {
     /// An array of at least `len` elements, and at least one.
-    pub fn new(len: u32) -> Self {
-        let len = len.checked_next_power_of_two().unwrap_or(1 << 31);
-        Self { elements: (0..len).map(|_| T::default()).collect(), mask: len - 1 }
-    }
-
-    pub fn try_new(len: u32) -> Result<Self> {
+    pub fn new(len: u32) -> Result<Self> {
         let len = len.checked_next_power_of_two().unwrap_or(1 << 31);
         Ok(Self { elements: try_boxed_slice(len as usize, |_| T::default())?, mask: len - 1 })
     }
@@ -26,6 +21,12 @@ impl<T: Default> WrappingArray<T> {
     #[inline(always)]
     pub fn as_slice(&self) -> &[T] {
         &self.elements
+    }
+}
+
+impl<T: Default> Default for WrappingArray<T> {
+    fn default() -> Self {
+        Self { elements: Box::new([T::default()]), mask: 0 }
     }
 }
 

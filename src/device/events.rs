@@ -3,7 +3,7 @@
 //! There is no thread for them. They are read by whoever is about to sleep, closes an endpoint,
 //! reads an EQ, or has long found a CQ empty.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,8 @@ pub trait QpWatcher: Send + Sync {
 pub struct AsyncEvents {
     context: Arc<Context>,
     failed: AtomicBool,
+    /// How many shared receive queues have failed.
+    failed_srqs: AtomicU32,
     last_read: Mutex<Instant>,
     qps: Mutex<FxHashMap<u32, Weak<dyn QpWatcher>>>,
     /// Everything that may be asleep on the descriptor, by address.
@@ -40,6 +42,7 @@ impl AsyncEvents {
         Ok(Arc::new(Self {
             context: Arc::clone(context),
             failed: AtomicBool::new(false),
+            failed_srqs: AtomicU32::new(0),
             last_read: Mutex::new(Instant::now()),
             qps: Mutex::default(),
             waits: Mutex::default(),
@@ -54,6 +57,11 @@ impl AsyncEvents {
     #[inline(always)]
     pub fn failed(&self) -> bool {
         self.failed.load(Ordering::Acquire)
+    }
+
+    /// When this has changed, look for the queues that have failed.
+    pub fn failed_srqs(&self) -> u32 {
+        self.failed_srqs.load(Ordering::Acquire)
     }
 
     #[inline(always)]
@@ -115,6 +123,15 @@ impl AsyncEvents {
                 AsyncEvent::QpFailed(number) | AsyncEvent::LastWqeReached(number) => {
                     let watcher = self.qps.lock().get(&number).and_then(Weak::upgrade);
                     watcher.inspect(|watcher| watcher.on_async_event(event));
+                }
+                AsyncEvent::SrqFailed => {
+                    log!(FI_LOG_WARN, FI_LOG_DOMAIN, "a shared receive queue of {name} has failed");
+                    self.failed_srqs.fetch_add(1, Ordering::SeqCst);
+                    self.waits
+                        .lock()
+                        .values()
+                        .filter_map(Weak::upgrade)
+                        .for_each(|wait| wait.ring());
                 }
                 AsyncEvent::Port { number, up: true } => {
                     log!(FI_LOG_INFO, FI_LOG_DOMAIN, "{name} port {number} is up");

@@ -4,9 +4,9 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::transfer::require_flags;
+use super::flags::require_flags;
 use crate::base::error::{Error, Result};
-use crate::base::lock::{Lock, Threading};
+use crate::base::lock::{Level, Lock, Threading};
 use crate::base::log::refuse;
 use crate::ffi::sys;
 use crate::ffi::verbs::Status;
@@ -14,10 +14,12 @@ use crate::ffi::verbs::buffer::Buffer;
 use crate::ffi::verbs::qp::Srq;
 use crate::ffi::verbs::recv::RecvPoster;
 use crate::info::{self, EpType, Info, RxAttr, TxAttr};
-use crate::object::cq::lane::Claim;
-use crate::object::cq::set::CqSet;
-use crate::object::cq::table::SharedQueue;
+use crate::object::cq::in_use;
 use crate::object::domain::Domain;
+use crate::object::progress::ProgressSet;
+use crate::transport::poller::chains_are_held;
+use crate::transport::poller::devices::CqReservation;
+use crate::transport::poller::table::SharedQueue;
 use crate::transport::queue::WorkId;
 use crate::transport::queue::datagram::DatagramBuffers;
 use crate::transport::queue::recv::{Pool, RecvQueue, Slots};
@@ -25,9 +27,8 @@ use crate::transport::queue::recv::{Pool, RecvQueue, Slots};
 /// A device's shared receive queue, for endpoints of the domain's kind.
 pub struct SharedReceive {
     pub queue: Arc<SharedQueue>,
-    pub srq: Arc<Srq>,
     /// The receive CQs of its endpoints.
-    pub cqs: Arc<CqSet>,
+    pub cqs: Arc<ProgressSet>,
     pub iov_limit: usize,
     pub sges: usize,
     size: u32,
@@ -45,8 +46,9 @@ impl SharedReceive {
         let full =
             info::complete(domain.kind, &domain.port, &Info { rx: asked, ..domain.info.clone() })?
                 .rx;
-        let most = domain.device().max_srq_wr.max(0) as usize;
-        if most == 0 {
+        let (abilities, most) =
+            (&domain.port.abilities, domain.device().max_srq_wr.max(0) as usize);
+        if most == 0 || abilities.shared_queues == 0 {
             return Err(refuse!(
                 FI_LOG_DOMAIN,
                 Error::NOSYS,
@@ -65,16 +67,16 @@ impl SharedReceive {
         let srq = Srq::new(&domain.pd, size, sges as u32).map_err(|error| {
             refuse!(FI_LOG_DOMAIN, error, "cannot create a shared receive queue of {size}: {error}")
         })?;
-        let landing =
+        let datagrams =
             || DatagramBuffers::new(&domain.pd, size, sges, full.mode & sys::FI_MSG_PREFIX != 0);
-        let landing = (domain.kind == EpType::Dgram).then(landing).transpose()?;
-        let iov_limit = if landing.is_some() { full.iov_limit } else { sges };
-        let queue =
-            RecvQueue::new(Pool::new(size), RecvPoster::of_srq(&srq)?, WorkId::SHARED, landing);
+        let datagrams = (domain.kind == EpType::Dgram).then(datagrams).transpose()?;
+        let iov_limit = if datagrams.is_some() { full.iov_limit } else { sges };
+        let (pool, poster) = (Pool::new(size)?, RecvPoster::of_srq(&srq)?);
+        let receives =
+            Lock::new(RecvQueue::new(pool, poster, WorkId::SHARED, datagrams, abilities));
         Ok(Self {
-            queue: Arc::new(Lock::new(queue)),
-            srq,
-            cqs: CqSet::new(domain.threading, None),
+            queue: Arc::new(SharedQueue { receives, srq }),
+            cqs: ProgressSet::new(domain.threading, None),
             iov_limit,
             sges,
             size,
@@ -84,8 +86,8 @@ impl SharedReceive {
     }
 
     /// What it needs on the device CQ of each of its endpoints.
-    pub fn claim(&self) -> Claim {
-        Claim { entries: self.size, shared: Some(self.serial) }
+    pub fn reservation(&self) -> CqReservation {
+        CqReservation { entries: self.size, shared: Some(self.serial) }
     }
 
     #[inline(always)]
@@ -96,33 +98,56 @@ impl SharedReceive {
         context: usize,
         flags: u64,
     ) -> Option<Status> {
-        let mut queue = self.queue.try_enter(threading)?;
+        let mut queue = self.queue.receives.try_enter(threading)?;
         // Checked under the lock that cancelling takes, so that no receive comes after that.
-        if self.domain.monitor.failed() {
+        if self.domain.monitor.failed() || self.queue.srq.has_failed() || chains_are_held() {
             return None;
         }
         queue.try_post::<DGRAM>(buffer, context, flags)
     }
 
-    pub fn recv(&self, buffers: &[Buffer], context: usize, flags: u64) -> Result<()> {
+    pub fn require_working(&self) -> Result<()> {
+        self.domain.monitor.require_working()?;
+        if self.queue.srq.has_failed() {
+            return Err(refuse!(
+                FI_LOG_DOMAIN,
+                Error::IO,
+                "the shared context has failed: open a new one"
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn recv(
+        &self,
+        threading: Level,
+        buffers: &[Buffer],
+        context: usize,
+        flags: u64,
+    ) -> Result<()> {
         require_flags(flags)?;
         let post = || {
-            let mut queue = self.queue.enter(self.domain.threading);
-            self.domain.monitor.require_working()?;
+            let mut queue = self.queue.receives.enter(threading);
+            self.require_working()?;
             queue.post(buffers, context, flags)
         };
         match post() {
             Err(Error::AGAIN) => {
-                self.cqs.progress();
+                self.cqs.reap(threading);
                 post()
             }
             result => result,
         }
     }
 
-    pub fn left(&self) -> usize {
-        self.cqs.progress();
-        self.queue.enter(self.domain.threading).slots.left()
+    /// Sends off what this thread has held for `FI_MORE`.
+    pub fn end_batch(&self, threading: Level) {
+        in_use::end_batch(&self.domain, threading);
+    }
+
+    pub fn left(&self, threading: Level) -> usize {
+        self.cqs.reap(threading);
+        self.queue.receives.enter(threading).slots.left()
     }
 }
 

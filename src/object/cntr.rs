@@ -1,21 +1,22 @@
-//! Counters. Reading or waiting on one polls the CQs of the endpoints that it counts for.
+//! Counters. Reading or waiting on one drives whatever it counts for.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::base::error::{Error, Result};
+use crate::base::lock::Level;
 use crate::base::log::refuse;
 use crate::ffi::os::wait::Wait;
 use crate::ffi::sys;
-use crate::object::cq::set::CqSet;
 use crate::object::domain::Domain;
+use crate::object::progress::ProgressSet;
 use crate::transport::counter::{CounterValues, Outcome};
 
 pub struct Counter {
     pub values: Arc<CounterValues>,
-    pub cqs: Arc<CqSet>,
-    /// The sum of both values when the program last looked.
-    seen: AtomicU64,
+    pub sources: Arc<ProgressSet>,
+    /// Each value as the program last saw it.
+    seen: [AtomicU64; 2],
     pub domain: Arc<Domain>,
 }
 
@@ -29,49 +30,39 @@ impl Counter {
         }
         let wait = Wait::new(attr.wait_obj)?;
         Ok(Self {
-            cqs: CqSet::new(domain.threading, Some(Arc::clone(&wait))),
+            sources: ProgressSet::new(domain.threading, Some(&wait)),
             values: CounterValues::new(wait),
-            seen: AtomicU64::new(0),
+            seen: Default::default(),
             domain: Arc::clone(domain),
         })
     }
 
-    fn sum(&self) -> u64 {
-        self.values.get(Outcome::Success).wrapping_add(self.values.get(Outcome::Error))
+    pub fn read(&self, threading: Level, outcome: Outcome) -> u64 {
+        self.sources.progress(threading);
+        let value = self.values.get(outcome);
+        self.seen[outcome as usize].store(value, Relaxed);
+        value
     }
 
-    pub fn read(&self, outcome: Outcome) -> u64 {
-        self.cqs.progress();
-        // In this order, a completion in between is taken as unseen.
-        self.seen.store(self.sum(), Relaxed);
-        self.values.get(outcome)
-    }
-
-    pub fn wait(&self, threshold: u64, timeout: i32) -> Result<()> {
-        let errors = self.values.get(Outcome::Error);
-        let check = || {
-            if self.values.get(Outcome::Success) >= threshold {
-                Ok(Some(()))
-            } else if self.values.get(Outcome::Error) != errors {
-                Err(Error::AVAIL)
-            } else {
-                Ok(None)
-            }
-        };
-        self.values.wait.require_blocking()?;
-        self.cqs.progress();
-        if check()?.is_some() {
-            return Ok(());
+    /// Whether a wait for `threshold`, begun when there were `errors`, is over.
+    pub fn has_reached(&self, threshold: u64, errors: u64) -> Result<Option<()>> {
+        if self.values.get(Outcome::Success) >= threshold {
+            Ok(Some(()))
+        } else if self.values.get(Outcome::Error) != errors {
+            Err(Error::AVAIL)
+        } else {
+            Ok(None)
         }
-        let attempt = || self.cqs.arm().and_then(|()| check());
-        self.values.wait.block(timeout, attempt)?.ok_or(Error::TIMEDOUT)
     }
 
-    /// `fi_trywait`: `FI_EAGAIN` if the counter has moved since it was last read.
+    /// `fi_trywait`: `FI_EAGAIN` if either value has moved since it was last read.
     pub fn prepare_to_sleep(&self) -> Result<()> {
         self.values.wait.rearm();
-        self.cqs.arm()?;
-        let sum = self.sum();
-        if self.seen.swap(sum, Relaxed) == sum { Ok(()) } else { Err(Error::AGAIN) }
+        self.sources.arm(self.domain.threading)?;
+        let moved = [Outcome::Success, Outcome::Error].map(|outcome| {
+            let value = self.values.get(outcome);
+            self.seen[outcome as usize].swap(value, Relaxed) != value
+        });
+        if moved.contains(&true) { Err(Error::AGAIN) } else { Ok(()) }
     }
 }

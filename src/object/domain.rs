@@ -1,7 +1,7 @@
 //! A domain: one protection domain on its own context of a device.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -10,14 +10,18 @@ use crate::base::lock::Level;
 use crate::base::log::refuse;
 use crate::device::events::AsyncEvents;
 use crate::ffi::sys;
+use crate::ffi::verbs::cq::DeviceCq;
 use crate::ffi::verbs::qp::{Qp, QpParts};
 use crate::ffi::verbs::{Context, Pd};
 use crate::info::{self, EpType, Info, Port};
 use crate::object::eq::Eq;
 use crate::object::fabric::Fabric;
 use crate::object::mr;
-use crate::transport::patience::Patience;
+use crate::transport::deadline::LastWqeDeadline;
 use crate::transport::queue::datagram::DatagramBuffers;
+
+/// rxm's function that tells an endpoint's peer how many more receives are posted.
+pub type CreditSender = unsafe extern "C" fn(*mut sys::fid_ep, u64) -> isize;
 
 pub struct Domain {
     pub threading: Level,
@@ -30,11 +34,14 @@ pub struct Domain {
     /// What the domain was opened with.
     pub info: Info,
     pub api_version: u32,
-    /// rxm dereferences the context of every error entry, and passes its own flags down.
-    under_rxm: AtomicBool,
+    /// Set if the domain is rxm's, which dereferences the context of every error entry, and passes
+    /// its own flags down.
+    pub credit_sender: OnceLock<CreditSender>,
     /// The most inline data worth asking the device for.
     inline_limit: AtomicU32,
-    pub patience: Patience,
+    /// Whether device CQs can be resized, once that has been tried.
+    resizes_cq: OnceLock<bool>,
+    pub last_wqe: LastWqeDeadline,
     eq: Mutex<Option<DomainEq>>,
     _fabric: Arc<Fabric>,
 }
@@ -65,9 +72,10 @@ impl Domain {
             port,
             info,
             api_version,
-            under_rxm: AtomicBool::new(false),
+            credit_sender: OnceLock::new(),
             inline_limit: AtomicU32::new(u32::MAX),
-            patience: Patience::default(),
+            resizes_cq: OnceLock::new(),
+            last_wqe: LastWqeDeadline::default(),
             eq: Mutex::default(),
             _fabric: Arc::clone(fabric),
         })
@@ -78,11 +86,17 @@ impl Domain {
     }
 
     pub fn under_rxm(&self) -> bool {
-        self.under_rxm.load(Relaxed)
+        self.credit_sender.get().is_some()
     }
 
-    pub fn set_under_rxm(&self) {
-        self.under_rxm.store(true, Relaxed);
+    /// Verbs has no query for this, and a CQ's first size depends on it. So a spare CQ tries.
+    pub fn resizes_cq(&self) -> bool {
+        let trial = || DeviceCq::new(self.pd.context(), None, 1, 0).map(|cq| cq.resize(64).is_ok());
+        self.port.abilities.may_resize_cq
+            && match self.resizes_cq.get() {
+                Some(&known) => known,
+                None => trial().is_ok_and(|resizes| *self.resizes_cq.get_or_init(|| resizes)),
+            }
     }
 
     /// The EQ of endpoints that are bound to none of their own.
@@ -114,13 +128,13 @@ impl Domain {
     pub fn receive_sges(&self, kind: EpType, iov_limit: usize, shared: bool) -> usize {
         let most = if shared { self.device().max_srq_sge } else { self.device().max_sge };
         match kind {
-            EpType::Msg => iov_limit.min(most as usize),
             EpType::Dgram => DatagramBuffers::sges(iov_limit, most as usize),
+            _ => iov_limit.min(most as usize),
         }
     }
 
-    /// Creates a QP with as much of the inline data in `cap` as the device gives, and says how much. Verbs has no
-    /// query for that limit, so the first QP finds it and the rest start from there.
+    /// Creates a QP with as much of the inline data in `cap` as the device gives, and says how much.
+    /// Verbs has no query for that limit, so the first QP finds it and the rest start from there.
     pub fn create_qp(
         &self,
         parts: &QpParts,
@@ -131,8 +145,10 @@ impl Domain {
         cap.max_inline_data = first;
         loop {
             match Qp::new(parts, qp_type, cap) {
-                Err(Error::INVAL) if cap.max_inline_data >= 32 => cap.max_inline_data /= 2,
-                Err(Error::INVAL) if cap.max_inline_data > 0 => cap.max_inline_data = 0,
+                // bnxt_re gives no reason at all, which reads as `EIO`.
+                Err(Error::INVAL | Error::IO) if cap.max_inline_data > 0 => {
+                    cap.max_inline_data = less_inline(cap.max_inline_data);
+                }
                 Err(error) => {
                     return Err(refuse!(
                         FI_LOG_EP_CTRL,
@@ -152,4 +168,12 @@ impl Domain {
             }
         }
     }
+}
+
+/// The next amount to try: 256, 192, 128, 96 and so on down to 16, then none.
+fn less_inline(refused: u32) -> u32 {
+    let power = refused.next_power_of_two() / 2;
+    Some(if refused > power + power / 2 { power + power / 2 } else { power })
+        .filter(|&less| less >= 16)
+        .unwrap_or(0)
 }

@@ -7,3 +7,4 @@ pub mod domain;
 pub mod eq;
 pub mod fabric;
 pub mod mr;
+pub mod progress;

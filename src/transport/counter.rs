@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use crate::base::lock::Threading;
 use crate::ffi::os::wait::Wait;
@@ -15,30 +15,36 @@ pub enum Outcome {
 }
 
 pub struct CounterValues {
-    values: [AtomicU64; 2],
+    /// Each value is the sum of a cell of each of these. Serial data calls have the first to
+    /// themselves, and so need no atomic addition.
+    serial: [AtomicU64; 2],
+    concurrent: [AtomicU64; 2],
     pub wait: Arc<Wait>,
 }
 
 impl CounterValues {
     pub fn new(wait: Arc<Wait>) -> Arc<Self> {
-        Arc::new(Self { values: Default::default(), wait })
+        Arc::new(Self { serial: Default::default(), concurrent: Default::default(), wait })
     }
 
     pub fn get(&self, outcome: Outcome) -> u64 {
-        self.values[outcome as usize].load(SeqCst)
+        let serial = self.serial[outcome as usize].load(SeqCst);
+        serial.wrapping_add(self.concurrent[outcome as usize].load(SeqCst))
     }
 
     pub fn set(&self, outcome: Outcome, value: u64) {
-        self.values[outcome as usize].store(value, SeqCst);
+        let serial = self.serial[outcome as usize].load(SeqCst);
+        self.concurrent[outcome as usize].store(value.wrapping_sub(serial), SeqCst);
         self.wait.ring();
     }
 
+    #[inline]
     pub fn add(&self, threading: impl Threading, outcome: Outcome, amount: u64) {
-        let value = &self.values[outcome as usize];
-        if threading.locks() {
-            value.fetch_add(amount, SeqCst);
+        if threading.is_serial() {
+            let value = &self.serial[outcome as usize];
+            value.store(value.load(Relaxed).wrapping_add(amount), Release);
         } else {
-            value.store(value.load(Relaxed).wrapping_add(amount), Relaxed);
+            self.concurrent[outcome as usize].fetch_add(amount, SeqCst);
         }
         self.wait.ring();
     }
@@ -51,7 +57,7 @@ pub const COUNTED: u64 = sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WR
 #[derive(Default)]
 pub struct BoundCounters(Option<Box<Entry>>);
 
-/// A list, since it is nearly always empty and never longer than three.
+/// A list, since it is nearly always empty and always short.
 struct Entry {
     kinds: u64,
     values: Arc<CounterValues>,
@@ -69,11 +75,12 @@ impl BoundCounters {
     }
 
     /// Counts a completion that has `flags`.
-    pub fn count(&self, threading: impl Threading, flags: u32, outcome: Outcome) {
-        let Some(entry) = &self.0 else { return };
-        if entry.kinds & u64::from(flags) != 0 {
-            entry.values.add(threading, outcome, 1);
+    #[inline]
+    pub fn count(&self, threading: impl Threading, flags: u64, outcome: Outcome) {
+        for entry in std::iter::successors(self.0.as_deref(), |entry| entry.rest.0.as_deref()) {
+            if entry.kinds & flags != 0 {
+                entry.values.add(threading, outcome, 1);
+            }
         }
-        entry.rest.count(threading, flags, outcome);
     }
 }

@@ -1,11 +1,13 @@
 //! The poller, work queues and connections. Nothing here knows a `fid`.
 
 pub mod channel;
+pub mod completion;
 pub mod connection;
 pub mod counter;
+pub mod deadline;
 pub mod listener;
 #[allow(dead_code)]
 pub mod mailbox;
-pub mod patience;
+pub mod poller;
 pub mod queue;
 pub mod sink;

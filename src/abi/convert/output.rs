@@ -1,10 +1,10 @@
 //! The program's buffers for a CQ read, in each entry format and with each kind of name.
 
 use std::ffi::c_void;
-use std::ptr;
 
 use crate::ffi::sys;
-use crate::object::cq::entry::{Completion, Naming, Output};
+use crate::object::cq::output::{Naming, Output};
+use crate::transport::completion::Completion;
 
 /// One of the `fi_cq_*entry` structures.
 pub trait Format: 'static {
@@ -21,7 +21,7 @@ impl Format for sys::fi_cq_entry {
 impl Format for sys::fi_cq_msg_entry {
     #[inline(always)]
     fn new(Completion { context, flags, len, .. }: Completion) -> Self {
-        Self { op_context: context as *mut c_void, flags: flags.into(), len: len as usize }
+        Self { op_context: context as *mut c_void, flags, len }
     }
 }
 
@@ -29,7 +29,7 @@ impl Format for sys::fi_cq_data_entry {
     #[inline(always)]
     fn new(completion: Completion) -> Self {
         let sys::fi_cq_msg_entry { op_context, flags, len } = Format::new(completion);
-        Self { op_context, flags, len, buf: ptr::null_mut(), data: completion.data.into() }
+        Self { op_context, flags, len, buf: completion.buf as *mut c_void, data: completion.data }
     }
 }
 
@@ -37,7 +37,7 @@ impl Format for sys::fi_cq_tagged_entry {
     #[inline(always)]
     fn new(completion: Completion) -> Self {
         let sys::fi_cq_data_entry { op_context, flags, len, buf, data } = Format::new(completion);
-        Self { op_context, flags, len, buf, data, tag: 0 }
+        Self { op_context, flags, len, buf, data, tag: completion.tag }
     }
 }
 
@@ -116,17 +116,10 @@ impl<F: Format, N: Names> Output for Buffers<F, N> {
     }
 
     #[inline(always)]
-    fn stage(&mut self, completion: Completion) {
-        debug_assert!(self.room() > 0);
-        // SAFETY: a read polls no more completions than there is room for, and each makes at most
-        // one entry; the backlog checks the room before each.
-        unsafe { self.entry.write(F::new(completion)) }
-    }
-
-    #[inline(always)]
-    fn commit(&mut self, name: u64) {
-        // SAFETY: there was room for the staged entry, and so there is for its name.
+    unsafe fn push_unchecked(&mut self, completion: Completion, name: u64) {
+        // SAFETY: both arrays have room, as the caller has promised.
         unsafe {
+            self.entry.write(F::new(completion));
             self.name.write(N::convert(name));
             (self.entry, self.name) = (self.entry.add(1), self.name.add(1));
         }

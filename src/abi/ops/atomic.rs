@@ -7,13 +7,15 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use super::ep::endpoint;
+use super::ep_handle::endpoint;
+use super::flow_control::Credited;
 use super::post::{Call, Operation, buffer, only, remote, transmit};
 use crate::abi::convert::args::{Out, input};
 use crate::abi::convert::handle::{Table, object, status};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
-use crate::ep::atomic::{self, Family, SIZE};
+use crate::ep::msg::Reliable;
+use crate::ep::msg::atomic::{self, Family, SIZE};
 use crate::ffi::sys::{self, fi_addr_t, fi_ioc, fid_ep};
 use crate::ffi::verbs::buffer::Buffer;
 use crate::ffi::verbs::send::Verb;
@@ -67,7 +69,11 @@ impl Elements {
     /// The value of its one element, which goes into the work request.
     unsafe fn value(self) -> Result<u64> {
         // SAFETY: see the top of the file.
-        let head = unsafe { self.buffer() }?.head::<SIZE>();
+        let buffer = unsafe { self.buffer() }?;
+        if buffer.is_device_memory() {
+            return Err(refuse!(FI_LOG_EP_DATA, Error::INVAL, "an operand must be in host memory"));
+        }
+        let head = buffer.head::<SIZE>();
         Ok(u64::from_ne_bytes(
             *head.ok_or_else(|| crate::abi::convert::args::null("an operand"))?.bytes(),
         ))
@@ -120,7 +126,7 @@ unsafe fn post(
     result: Option<Elements>,
 ) -> isize {
     // SAFETY: see the top of the file.
-    let describe = || unsafe {
+    let describe = |threading| unsafe {
         let Common { call, operand, target: (address, key), what: (datatype, op), data } =
             common()?;
         let family = match (compare, result) {
@@ -128,14 +134,10 @@ unsafe fn post(
             (None, Some(_)) => Family::Fetch,
             (None, None) => Family::Plain,
         };
-        let operation =
-            atomic::classify(&endpoint(fid).domain, family, datatype, op).map_err(|error| {
-                refuse!(
-                    FI_LOG_EP_DATA,
-                    error,
-                    "no such atomic here: ask fi_query_atomic what there is"
-                )
-            })?;
+        let operation = atomic::classify(&endpoint::<Reliable>(fid).domain, family, datatype, op)
+            .map_err(|error| {
+            refuse!(FI_LOG_EP_DATA, error, "no such atomic here: ask fi_query_atomic what there is")
+        })?;
         if address % SIZE as u64 != 0 {
             return Err(refuse!(
                 FI_LOG_EP_DATA,
@@ -153,6 +155,10 @@ unsafe fn post(
             ));
         }
         let target = remote(address, key)?;
+        if matches!(operation, atomic::Operation::FetchAdd | atomic::Operation::CompareSwap) {
+            // Their operands go into the work request.
+            endpoint::<Reliable>(fid).fence_copy(threading, call.resolve::<Reliable>(fid).1)?;
+        }
         let verb = match operation {
             atomic::Operation::Write => Verb::Write(target),
             atomic::Operation::Read => Verb::Read(target),
@@ -170,7 +176,7 @@ unsafe fn post(
         ))
     };
     // SAFETY: see the top of the file.
-    unsafe { transmit(fid, describe) }
+    unsafe { transmit::<Credited, _>(fid, describe) }
 }
 
 /// Defines the entry points, whose long argument lists differ only in how they pass local arrays.
@@ -254,7 +260,7 @@ unsafe extern "C" fn valid<const FAMILY: u64>(
 ) -> c_int {
     // SAFETY: see the top of the file.
     status(|| unsafe {
-        supported(&endpoint(fid).domain, FAMILY, datatype, op)?;
+        supported(&endpoint::<Reliable>(fid).domain, FAMILY, datatype, op)?;
         Out::new(count, "count").map(|count| count.set(1))
     })
 }

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
 use crate::abi::convert::args::{Out, array, copy_out, copy_text, input, null, require_no_flags};
-use crate::abi::convert::handle::{self, Table, count, guard, object, shared_objects, status};
+use crate::abi::convert::handle::{self, Object, Table, count, guard, object, status};
 use crate::abi::convert::info::{read_address, read_text};
 use crate::abi::convert::unsupported::{base_ops, enosys};
 use crate::base::error::{Error, Result};
@@ -15,7 +15,14 @@ use crate::object::av::{Av, sequence};
 use crate::object::domain::Domain;
 use crate::proto::addr::Address;
 
-shared_objects!(Av => sys::fid_av);
+// SAFETY: `fid_av` starts with a `struct fid`.
+unsafe impl Object for Arc<Av> {
+    type Fid = sys::fid_av;
+
+    fn in_use(&self) -> bool {
+        Av::in_use(self)
+    }
+}
 
 pub static FID_OPS: Table<sys::fi_ops> = Table(base_ops::<Arc<Av>>());
 

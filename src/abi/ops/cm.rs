@@ -2,32 +2,37 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::ep::endpoint;
+use super::ep_handle::endpoint;
 use crate::abi::convert::args::{Out, array, copy_all_out, require_no_flags, sized_address};
 use crate::abi::convert::handle::{self, Object, Table, object, status};
 use crate::abi::convert::info::read_address;
 use crate::abi::convert::unsupported::{NO_CM, base_ops};
 use crate::base::error::{Error, Result};
 use crate::base::log::log;
-use crate::ep::multicast::Multicast;
+use crate::ep::dgram::Unreliable;
+use crate::ep::dgram::multicast::Multicast;
+use crate::ep::msg::Reliable;
 use crate::ffi::sys;
 use crate::info::EpType;
 use crate::proto::addr::{Address, UdAddr};
 use crate::proto::private_data::MAX_DATA;
 
-const NAMES: sys::fi_ops_cm =
-    sys::fi_ops_cm { setname: Some(setname), getname: Some(getname), ..NO_CM };
-
 pub static CONNECTED_OPS: Table<sys::fi_ops_cm> = Table(sys::fi_ops_cm {
+    setname: Some(setname),
+    getname: Some(getname),
     getpeer: Some(getpeer),
     connect: Some(connect),
     accept: Some(accept),
     shutdown: Some(shutdown),
-    ..NAMES
+    ..NO_CM
 });
 
-pub static DATAGRAM_OPS: Table<sys::fi_ops_cm> =
-    Table(sys::fi_ops_cm { join: Some(join), ..NAMES });
+pub static DATAGRAM_OPS: Table<sys::fi_ops_cm> = Table(sys::fi_ops_cm {
+    setname: Some(set_service),
+    getname: Some(get_datagram_name),
+    join: Some(join),
+    ..NO_CM
+});
 
 // SAFETY: `fid_mc` starts with a `struct fid`.
 unsafe impl Object for Multicast {
@@ -58,18 +63,49 @@ pub unsafe fn connection_data<'a>(data: *const c_void, len: usize) -> Result<&'a
 
 unsafe extern "C" fn setname(fid: sys::fid_t, address: *mut c_void, len: usize) -> c_int {
     // SAFETY: the endpoint is open, and `address` holds `len` bytes.
-    status(|| unsafe { endpoint(fid).set_name(sized_address(endpoint(fid).kind, address, len)?) })
+    status(|| unsafe {
+        let address = sized_address(EpType::Msg, address, len)?.socket().ok_or(Error::INVAL)?;
+        endpoint::<Reliable>(fid).connection.bind(address)
+    })
+}
+
+/// The device picks a datagram endpoint's address, so only the service is taken.
+unsafe extern "C" fn set_service(fid: sys::fid_t, address: *mut c_void, len: usize) -> c_int {
+    // SAFETY: the endpoint is open, and `address` holds `len` bytes.
+    status(|| unsafe {
+        let Address::Ud(address) = sized_address(EpType::Dgram, address, len)? else {
+            return Err(Error::INVAL);
+        };
+        endpoint::<Unreliable>(fid)
+            .setup_to_change()
+            .map(|mut setup| setup.service = address.service)
+    })
 }
 
 unsafe extern "C" fn getname(fid: sys::fid_t, address: *mut c_void, len: *mut usize) -> c_int {
     // SAFETY: the endpoint is open, and `address` holds `*len` bytes.
     status(|| unsafe {
-        let endpoint = endpoint(fid);
-        // A datagram address has its length before `fi_enable` gives it a value.
-        if endpoint.kind == EpType::Dgram && len.as_ref() == Some(&0) {
-            return copy_all_out(&[0; UdAddr::LEN], address, len);
-        }
-        copy_all_out(&endpoint.name()?.to_bytes(), address, len)
+        copy_all_out(
+            &endpoint::<Reliable>(fid).connection.local_address()?.to_bytes(),
+            address,
+            len,
+        )
+    })
+}
+
+unsafe extern "C" fn get_datagram_name(
+    fid: sys::fid_t,
+    address: *mut c_void,
+    len: *mut usize,
+) -> c_int {
+    // SAFETY: the endpoint is open, and `address` holds `*len` bytes.
+    status(|| unsafe {
+        // The address has its length before `fi_enable` gives it a value.
+        let name = match len.as_ref() {
+            Some(0) => UdAddr::default(),
+            _ => endpoint::<Unreliable>(fid).enabled()?.service.name,
+        };
+        copy_all_out(&Address::Ud(name).to_bytes(), address, len)
     })
 }
 
@@ -80,7 +116,11 @@ unsafe extern "C" fn getpeer(
 ) -> c_int {
     // SAFETY: the endpoint is open, and `address` holds `*len` bytes.
     status(|| unsafe {
-        copy_all_out(&endpoint(fid).link.peer().ok_or(Error::NOTCONN)?.to_bytes(), address, len)
+        copy_all_out(
+            &endpoint::<Reliable>(fid).connection.peer().ok_or(Error::NOTCONN)?.to_bytes(),
+            address,
+            len,
+        )
     })
 }
 
@@ -94,18 +134,20 @@ unsafe extern "C" fn connect(
     status(|| unsafe {
         let peer = (!peer.is_null())
             .then(|| read_address(EpType::Msg, peer)?.socket().ok_or(Error::INVAL));
-        endpoint(fid).connect(peer.transpose()?, connection_data(data, len)?)
+        endpoint::<Reliable>(fid).connect(peer.transpose()?, connection_data(data, len)?)
     })
 }
 
 unsafe extern "C" fn accept(fid: *mut sys::fid_ep, data: *const c_void, len: usize) -> c_int {
     // SAFETY: the endpoint is open, and `data` holds `len` bytes.
-    status(|| unsafe { endpoint(fid).accept(connection_data(data, len)?) })
+    status(|| unsafe { endpoint::<Reliable>(fid).accept(connection_data(data, len)?) })
 }
 
 unsafe extern "C" fn shutdown(fid: *mut sys::fid_ep, flags: u64) -> c_int {
     // SAFETY: the endpoint is open.
-    status(|| require_no_flags(flags).and_then(|()| unsafe { endpoint(fid) }.shut_down()))
+    status(|| {
+        require_no_flags(flags).and_then(|()| unsafe { endpoint::<Reliable>(fid) }.shut_down())
+    })
 }
 
 unsafe extern "C" fn join(
@@ -122,7 +164,7 @@ unsafe extern "C" fn join(
         let Address::Ud(group) = read_address(EpType::Dgram, group)? else {
             return Err(Error::INVAL);
         };
-        let multicast = Multicast::open(endpoint(fid), group, flags)?;
+        let multicast = Multicast::open(endpoint::<Unreliable>(fid), group, flags)?;
         let fid = sys::fid_mc {
             fid: handle::fid(sys::FI_CLASS_MC, &MULTICAST_OPS, context),
             fi_addr: multicast.fi_addr(),

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use crate::abi::convert::args::{Out, input, require_no_flags};
 use crate::abi::convert::handle::{self, Table, guard, object, shared_objects, status};
 use crate::abi::convert::unsupported::base_ops;
+use crate::abi::convert::wait;
+use crate::base::error::Error;
+use crate::base::lock::Level;
 use crate::ffi::sys;
 use crate::object::cntr::Counter;
 use crate::object::domain::Domain;
@@ -55,31 +58,41 @@ unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut 
         match command as u32 {
             sys::FI_GETOPSFLAG => Out::new(argument.cast(), "flags").map(|out| out.set(0_u64)),
             sys::FI_SETOPSFLAG => require_no_flags(*input(argument.cast(), "flags")?),
-            _ => crate::abi::convert::wait::control(wait, command, argument),
+            _ => wait::control(wait, command, argument),
         }
     })
 }
 
+/// # Safety
+/// `fid` is open, and this is a data call on it.
+unsafe fn called<'a>(fid: *mut sys::fid_cntr) -> (&'a Counter, Level) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let counter = object::<Arc<Counter>>(fid);
+        (counter, counter.domain.threading.of_data_call())
+    }
+}
+
 unsafe extern "C" fn read<const ERRORS: bool>(fid: *mut sys::fid_cntr) -> u64 {
     // SAFETY: the counter is open.
-    let counter = unsafe { object::<Arc<Counter>>(fid) };
+    let (counter, threading) = unsafe { called(fid) };
     // The call has no way to fail, so after a panic it gives the value as it stands.
-    guard(|| Ok(counter.read(outcome(ERRORS))))
+    guard(|| Ok(counter.read(threading, outcome(ERRORS))))
         .unwrap_or_else(|_| counter.values.get(outcome(ERRORS)))
 }
 
 unsafe extern "C" fn add<const ERRORS: bool>(fid: *mut sys::fid_cntr, amount: u64) -> c_int {
     // SAFETY: the counter is open.
-    let counter = unsafe { object::<Arc<Counter>>(fid) };
+    let (counter, threading) = unsafe { called(fid) };
     status(|| {
-        counter.values.add(counter.domain.threading, outcome(ERRORS), amount);
+        counter.values.add(threading, outcome(ERRORS), amount);
         Ok(())
     })
 }
 
 unsafe extern "C" fn set<const ERRORS: bool>(fid: *mut sys::fid_cntr, value: u64) -> c_int {
     // SAFETY: the counter is open.
-    let counter = unsafe { object::<Arc<Counter>>(fid) };
+    let (counter, _) = unsafe { called(fid) };
     status(|| {
         counter.values.set(outcome(ERRORS), value);
         Ok(())
@@ -87,6 +100,22 @@ unsafe extern "C" fn set<const ERRORS: bool>(fid: *mut sys::fid_cntr, value: u64
 }
 
 unsafe extern "C" fn wait(fid: *mut sys::fid_cntr, threshold: u64, timeout: c_int) -> c_int {
-    // SAFETY: the counter is open.
-    status(|| unsafe { object::<Arc<Counter>>(fid) }.wait(threshold, timeout))
+    // SAFETY: the counter is open, and nothing here needs dropping.
+    let answer = unsafe {
+        let (counter, threading) = called(fid);
+        let (sleepers, errors) = (&counter.values.wait, counter.values.get(Outcome::Error));
+        let reached = || counter.has_reached(threshold, errors);
+        // Arming takes system calls, so a look that can do without goes first.
+        let look = || {
+            sleepers.require_blocking()?;
+            counter.sources.progress(threading);
+            reached()
+        };
+        let attempt = || counter.sources.arm(threading).and_then(|()| reached());
+        match guard(look) {
+            Ok(None) => wait::block(sleepers, timeout, &attempt),
+            answer => answer,
+        }
+    };
+    status(|| answer?.ok_or(Error::TIMEDOUT))
 }

@@ -7,17 +7,22 @@ use std::sync::Arc;
 
 use super::extension::{FI_RUSTVERBS_CQ_OPS_1, fi_rustverbs_ops_cq};
 use crate::abi::convert::args::{Out, error_data, explanation, input, null, require_no_flags};
-use crate::abi::convert::handle::{self, Table, count, counted, object, shared_objects, status};
+use crate::abi::convert::handle::{
+    self, Table, count, counted, guard, object, shared_objects, status,
+};
 use crate::abi::convert::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};
 use crate::abi::convert::unsupported::base_ops;
+use crate::abi::convert::wait;
 use crate::base::error::{Error, Result};
 use crate::base::lock::{Fixed, Threading};
 use crate::base::log::refuse;
 use crate::ffi::sys;
-use crate::object::cq::entry::Output;
+use crate::object::cq::Cq;
+use crate::object::cq::output::Output;
 use crate::object::cq::read::Attempt;
-use crate::object::cq::{Cq, entry};
+use crate::object::cq::sleep::BlockingRead;
 use crate::object::domain::Domain;
+use crate::transport::completion;
 
 shared_objects!(Cq => sys::fid_cq);
 
@@ -98,9 +103,7 @@ pub unsafe extern "C" fn open(
 
 unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
     // SAFETY: the CQ is open, and `argument` is what `command` takes.
-    status(|| unsafe {
-        crate::abi::convert::wait::control(&object::<Arc<Cq>>(fid.cast()).wait, command, argument)
-    })
+    status(|| unsafe { wait::control(&object::<Arc<Cq>>(fid.cast()).wait, command, argument) })
 }
 
 /// # Safety
@@ -161,20 +164,36 @@ unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
     })
 }
 
+/// Makes `read` a blocking read.
+///
 /// # Safety
-/// `fid` is open.
+/// `fid` is open. The rest is as for [`wait::block`].
 unsafe fn wait_and_read(
     fid: *mut sys::fid_cq,
     total: usize,
     condition: *const c_void,
     timeout: c_int,
-    read: &dyn Fn() -> Result<usize>,
-) -> Result<usize> {
-    // SAFETY: the caller's promise.
-    let cq = unsafe { object::<Arc<Cq>>(fid) };
-    // fi_cq(3): the pointer is itself the threshold.
-    let threshold = if cq.has_threshold { condition.addr().min(total).max(1) } else { 1 };
-    cq.read_blocking(threshold, timeout, read)
+    read: &dyn Fn() -> isize,
+) -> isize {
+    let or_else =
+        |first, then: &dyn Fn() -> _| if first == Err(Error::AGAIN) { then() } else { first };
+    let read = || counted(read());
+    // SAFETY: the caller's promise, and nothing here needs dropping.
+    let answer = unsafe {
+        let cq = object::<Arc<Cq>>(fid);
+        // fi_cq(3): the pointer is itself the threshold.
+        let steps = BlockingRead::new(
+            cq,
+            cq.domain.threading.of_data_call(),
+            condition.addr().min(total),
+            &read,
+        );
+        let waited = or_else(guard(|| steps.begin()), &|| {
+            wait::retry(&cq.wait, timeout, &|| steps.attempt())
+        });
+        or_else(waited, &|| guard(|| steps.finish()))
+    };
+    count(|| answer)
 }
 
 unsafe extern "C" fn read<const LOCKS: bool, F: Format>(
@@ -221,11 +240,11 @@ unsafe extern "C" fn sreadfrom<const LOCKS: bool, F: Format>(
     timeout: c_int,
 ) -> isize {
     // SAFETY: the arguments are as fi_cq(3) describes them.
-    count(|| unsafe {
+    unsafe {
         wait_and_read(fid, total, condition, timeout, &|| {
-            counted(readfrom::<LOCKS, F>(fid, entries, total, sources))
+            readfrom::<LOCKS, F>(fid, entries, total, sources)
         })
-    })
+    }
 }
 
 unsafe extern "C" fn readerr(
@@ -251,7 +270,7 @@ unsafe extern "C" fn strerror(
     len: usize,
 ) -> *const c_char {
     let text = || {
-        entry::explain(status as u32)
+        completion::explain(status as u32)
             .map_or_else(|| format!("work completion status {status}"), str::to_owned)
     };
     // SAFETY: `buffer` is NULL or holds `len` bytes.
@@ -336,12 +355,14 @@ unsafe extern "C" fn sreadfromconn(
     timeout: c_int,
 ) -> isize {
     // SAFETY: the arguments are as the extension's header describes them.
-    count(|| unsafe {
-        own_tables(fid)?;
-        wait_and_read(fid, total, condition, timeout, &|| {
-            counted(forward(fid, entries, total, endpoints))
-        })
-    })
+    unsafe {
+        match own_tables(fid) {
+            Ok(_) => wait_and_read(fid, total, condition, timeout, &|| {
+                forward(fid, entries, total, endpoints)
+            }),
+            Err(error) => count(|| Err(error)),
+        }
+    }
 }
 
 unsafe extern "C" fn readerrfromconn(
@@ -358,9 +379,9 @@ unsafe extern "C" fn readerrfromconn(
         if out.is_null() {
             return Err(null("buf"));
         }
-        cq.read_error(flags & sys::FI_PEEK != 0, |entry| {
+        cq.read_error(cq.domain.threading.of_data_call(), flags & sys::FI_PEEK != 0, |entry| {
             out.cast::<sys::fi_cq_tagged_entry>().write(Format::new(entry.completion));
-            (*out).olen = entry.failure.overflow as usize;
+            (*out).olen = entry.failure.overflow;
             (*out).err = entry.failure.error.number();
             (*out).prov_errno = entry.failure.status as c_int;
             let size =

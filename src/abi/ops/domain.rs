@@ -10,6 +10,7 @@ use super::cq;
 use super::ep;
 use super::eq;
 use super::fabric;
+use super::flow_control;
 use super::mr;
 use super::shared;
 use crate::abi::convert::args::{Out, input, require_no_flags};
@@ -69,7 +70,7 @@ pub unsafe extern "C" fn open_with_flags(
         // SAFETY: the arguments are as fi_domain(3) describes them.
         let ((fabric, api_version), info, out) =
             unsafe { (fabric::parts(fabric), info::read(info)?, Out::new(domain, "domain")?) };
-        // SAFETY: with FI_THREAD_DOMAIN the program promises to serialise its calls.
+        // SAFETY: the level is this domain's alone.
         let threading = unsafe { Level::new(info.domain.threading != sys::FI_THREAD_DOMAIN) };
         let domain = Arc::new(Domain::open(fabric, info, api_version, threading)?);
         let fid = handle::fid(sys::FI_CLASS_DOMAIN, &FID_OPS, context);
@@ -93,21 +94,21 @@ unsafe extern "C" fn bind(domain: *mut sys::fid, other: *mut sys::fid, flags: u6
     })
 }
 
-/// There are no domain extensions, but asking for rxm's gives rxm away. It goes on without flow
-/// control if the answer is exactly `-FI_ENOSYS`.
 unsafe extern "C" fn ops_open(
-    domain: *mut sys::fid,
+    _: *mut sys::fid,
     name: *const c_char,
-    _flags: u64,
-    _ops: *mut *mut c_void,
+    flags: u64,
+    ops: *mut *mut c_void,
     _context: *mut c_void,
 ) -> c_int {
-    // SAFETY: `domain` is open, and `name` is NULL or terminated.
+    // SAFETY: `name` is NULL or terminated, and `ops` is NULL or writable.
     status(|| unsafe {
         input(name, "name")?;
-        if CStr::from_ptr(name) == c"ofix_flow_ctrl_v1" {
-            object::<Arc<Domain>>(domain.cast()).set_under_rxm();
+        if CStr::from_ptr(name) != flow_control::NAME {
+            return Err(Error::NOSYS);
         }
-        Err(Error::NOSYS)
+        require_no_flags(flags)?;
+        Out::new(ops, "ops")?.set(flow_control::OPS.as_ptr().cast());
+        Ok(())
     })
 }

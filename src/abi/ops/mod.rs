@@ -2,16 +2,20 @@
 
 mod atomic;
 mod av;
+mod binding;
 mod cm;
 mod cntr;
 mod cq;
 mod domain;
 mod ep;
+mod ep_handle;
 mod eq;
 mod extension;
 mod fabric;
+mod flow_control;
 pub mod mr;
 mod msg;
+mod options;
 mod pep;
 mod post;
 mod provider;

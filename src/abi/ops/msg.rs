@@ -4,14 +4,12 @@ use std::ffi::c_void;
 
 use libc::iovec;
 
-use super::ep::View;
+use super::ep_handle::Variant;
 use super::post::{Call, Operation, Vector, buffer, message, transmit_calls, unregistered};
-use super::recv;
-use super::shared::ReceiveContext;
+use super::recv::{self, ToContext, ToEndpoint};
 use crate::abi::convert::handle::Table;
 use crate::ffi::sys::{self, fi_addr_t};
 use crate::ffi::verbs::send::Verb;
-use crate::info::EpType;
 
 #[inline(always)]
 fn sending(call: Call, data: Option<u64>, destination: fi_addr_t) -> Operation {
@@ -36,37 +34,30 @@ transmit_calls! {
         => Ok((sending(Call::Inject, Some(data), to), unregistered(buf, len)));
 }
 
-struct Specialised<const LOCKS: bool, const DGRAM: bool>;
-
-impl<const LOCKS: bool, const DGRAM: bool> Specialised<LOCKS, DGRAM> {
-    /// The tables of an endpoint, and of a shared receive context.
-    const TABLES: &'static [Table<sys::fi_ops_msg>; 2] = &[
-        Table(sys::fi_ops_msg {
-            send: Some(send::<LOCKS, DGRAM>),
-            sendv: Some(sendv::<LOCKS, DGRAM>),
-            sendmsg: Some(sendmsg::<LOCKS, DGRAM>),
-            inject: Some(inject::<LOCKS, DGRAM>),
-            senddata: Some(senddata::<LOCKS, DGRAM>),
-            injectdata: Some(injectdata::<LOCKS, DGRAM>),
-            ..recv::ops::<LOCKS, DGRAM, View>()
-        }),
-        Table(recv::ops::<LOCKS, DGRAM, ReceiveContext>()),
-    ];
+const fn table<const LOCKS: bool, V: Variant>() -> Table<sys::fi_ops_msg> {
+    Table(sys::fi_ops_msg {
+        send: Some(send::<LOCKS, V>),
+        sendv: Some(sendv::<LOCKS, V>),
+        sendmsg: Some(sendmsg::<LOCKS, V>),
+        inject: Some(inject::<LOCKS, V>),
+        senddata: Some(senddata::<LOCKS, V>),
+        injectdata: Some(injectdata::<LOCKS, V>),
+        ..recv::ops::<LOCKS, ToEndpoint<V>>()
+    })
 }
 
-fn tables(kind: EpType, locks: bool) -> &'static [Table<sys::fi_ops_msg>; 2] {
-    match (locks, kind) {
-        (false, EpType::Msg) => Specialised::<false, false>::TABLES,
-        (false, EpType::Dgram) => Specialised::<false, true>::TABLES,
-        (true, EpType::Msg) => Specialised::<true, false>::TABLES,
-        (true, EpType::Dgram) => Specialised::<true, true>::TABLES,
-    }
+pub fn ops<V: Variant>(locks: bool) -> *mut sys::fi_ops_msg {
+    let tables: &'static _ = &const { [table::<false, V>(), table::<true, V>()] };
+    tables[usize::from(locks)].as_ptr()
 }
 
-pub fn ops(kind: EpType, locks: bool) -> *mut sys::fi_ops_msg {
-    tables(kind, locks)[0].as_ptr()
-}
-
-pub fn shared_ops(kind: EpType, locks: bool) -> *mut sys::fi_ops_msg {
-    tables(kind, locks)[1].as_ptr()
+/// The table of a shared receive context.
+pub fn shared_ops<const DGRAM: bool>(locks: bool) -> *mut sys::fi_ops_msg {
+    let tables: &'static _ = &const {
+        [
+            Table(recv::ops::<false, ToContext<DGRAM>>()),
+            Table(recv::ops::<true, ToContext<DGRAM>>()),
+        ]
+    };
+    tables[usize::from(locks)].as_ptr()
 }

@@ -3,25 +3,28 @@
 
 use std::ffi::c_void;
 
-use super::ep::View;
+use super::ep_handle::{EndpointHandle, Variant};
 use crate::abi::convert::args::array;
 use crate::abi::convert::handle::{count, object};
 use crate::base::error::{Error, Result};
-use crate::base::lock::Fixed;
+use crate::base::lock::{Fixed, Level};
 use crate::base::log::refuse;
+use crate::ep::msg::credits::PRIORITY;
+use crate::ep::queue_pair::Service;
 use crate::ffi::sys;
-use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::{Buffer, Buffers};
 use crate::ffi::verbs::send::{Remote, Verb};
+use crate::ffi::verbs::{Descriptor, Status};
 use crate::transport::queue;
-use crate::transport::queue::send::Transmit;
+use crate::transport::queue::transmit::Transmit;
 
 /// # Safety
 /// `address` is NULL, or the memory stays valid until the operation completes.
 #[inline(always)]
 pub unsafe fn buffer(address: *const c_void, len: usize, descriptor: *mut c_void) -> Buffer {
-    // SAFETY: the caller's promise. A descriptor is the local key itself.
-    unsafe { Buffer::new(address as usize, len, descriptor as usize as u32) }
+    // SAFETY: the caller's promise.
+    let buffer = unsafe { Buffer::new(address as usize, len, 0) };
+    buffer.with_descriptor(Descriptor::from_bits(descriptor.addr() as u64))
 }
 
 /// A buffer that comes with no descriptor.
@@ -175,22 +178,34 @@ pub struct Operation {
 
 impl Operation {
     /// # Safety
-    /// `fid` is an open endpoint of ours.
+    /// `fid` is an open endpoint of ours with this service.
     #[inline(always)]
-    unsafe fn transmit(self, fid: *mut sys::fid_ep) -> Transmit {
+    pub unsafe fn transmit<S: Service>(self, fid: *mut sys::fid_ep) -> Transmit {
         // SAFETY: the caller's promise.
-        let (context, flags) = unsafe {
-            match self.call {
-                Call::Plain(context) => (context, object::<View>(fid).tx_flags.get()),
-                Call::Flagged(context, flags) => (context, flags),
-                // fi_endpoint(3): an operation with no context fails under the endpoint's.
-                Call::Inject => ((*fid).fid.context, sys::FI_INJECT),
-            }
-        };
+        let (context, flags) = unsafe { self.call.resolve::<S>(fid) };
         let unflagged = !matches!(self.call, Call::Flagged(..));
         let data = self.data.filter(|_| unflagged || flags & sys::FI_REMOTE_CQ_DATA != 0);
-        let (verb, class, silent) = (self.verb, self.class, matches!(self.call, Call::Inject));
-        Transmit { verb, class, context: context as usize, flags, data, silent }
+        let (verb, class, injected) = (self.verb, self.class, matches!(self.call, Call::Inject));
+        Transmit { verb, class, context: context as usize, flags, data, injected }
+    }
+}
+
+impl Call {
+    /// Its context and flags.
+    ///
+    /// # Safety
+    /// As for [`Operation::transmit`].
+    #[inline(always)]
+    pub unsafe fn resolve<S: Service>(self, fid: *mut sys::fid_ep) -> (*mut c_void, u64) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Plain(context) => (context, object::<EndpointHandle<S>>(fid).tx_flags.get()),
+                Self::Flagged(context, flags) => (context, flags),
+                // fi_endpoint(3): an operation with no context fails under the endpoint's.
+                Self::Inject => ((*fid).fid.context, sys::FI_INJECT),
+            }
+        }
     }
 }
 
@@ -202,21 +217,26 @@ impl Operation {
 /// # Safety
 /// `fid` is an open endpoint of ours, whose tables are specialised as the parameters say.
 #[inline(always)]
-pub unsafe fn try_transmit<const LOCKS: bool, const DGRAM: bool>(
+pub unsafe fn try_transmit<const LOCKS: bool, V: Variant>(
     fid: *mut sys::fid_ep,
     described: Option<(Operation, impl Local)>,
 ) -> Option<isize> {
     let (operation, local) = described?;
     // SAFETY: the caller's promise.
-    let (view, threading, transmit) =
-        unsafe { (object::<View>(fid), Fixed::<LOCKS>::assume(), operation.transmit(fid)) };
-    let status = view.endpoint.try_send::<DGRAM>(
-        threading,
-        transmit,
-        operation.destination,
-        local.single()?,
-    )?;
-    Some(if status.is_ok() { 0 } else { refused(status) })
+    let (handle, threading, transmit) = unsafe {
+        let handle = object::<EndpointHandle<V::Service>>(fid);
+        (handle, Fixed::<LOCKS>::assume(), operation.transmit::<V::Service>(fid))
+    };
+    let buffer = local.single()?;
+    let credits = V::credits(&handle.endpoint).filter(|_| transmit.takes_a_receive());
+    if credits.is_some_and(|credits| !credits.take(transmit.flags)) {
+        return None;
+    }
+    let status = handle.endpoint.try_send(threading, transmit, operation.destination, buffer);
+    if !status.is_some_and(Status::is_ok) {
+        credits.inspect(|credits| credits.add(1));
+    }
+    status.map(|status| if status.is_ok() { 0 } else { refused(status) })
 }
 
 #[cold]
@@ -225,28 +245,50 @@ pub extern "C" fn refused(status: Status) -> isize {
     count(|| queue::accepted(status).map(|()| 0))
 }
 
+/// Takes the flags of a post that succeeded. By fi_msg(3), one that fails ends the batch too.
+pub fn ends_batch(posted: Result<u64>) -> bool {
+    !posted.is_ok_and(|flags| flags & sys::FI_MORE != 0)
+}
+
 /// Runs any transmit call.
 ///
 /// # Safety
-/// `fid` is an open endpoint of ours.
-pub unsafe fn transmit<L: Local>(
+/// `fid` is an open endpoint of ours, of this variant.
+pub unsafe fn transmit<V: Variant, L: Local>(
     fid: *mut sys::fid_ep,
-    describe: impl FnOnce() -> Result<(Operation, L)>,
+    describe: impl FnOnce(Level) -> Result<(Operation, L)>,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let endpoint = unsafe { &*object::<View>(fid).endpoint };
-    let send = || {
-        let (operation, local) = describe()?;
-        // SAFETY: as above.
-        let transmit = unsafe { operation.transmit(fid) };
-        endpoint.send(
-            transmit,
-            operation.destination,
-            &local.all(endpoint.limits.tx_iov_limit.into())?,
-        )
+    // SAFETY: the caller's promise, and this is a data call.
+    let (endpoint, threading) = unsafe {
+        let endpoint = &*object::<EndpointHandle<V::Service>>(fid).endpoint;
+        (endpoint, endpoint.domain.threading.of_data_call())
     };
-    // fi_msg(3): a call that fails sends off whatever `FI_MORE` has held.
-    count(|| send().inspect_err(|_| endpoint.release_chain()).map(|()| 0))
+    let send = || {
+        let (operation, local) = describe(threading)?;
+        // SAFETY: as above.
+        let transmit = unsafe { operation.transmit::<V::Service>(fid) };
+        let buffers = local.all(endpoint.limits.tx_iov_limit.into())?;
+        let credits = V::credits(endpoint).filter(|_| transmit.takes_a_receive());
+        let credit = credits.filter(|credits| credits.take(transmit.flags));
+        // rxm cannot handle an error from a credit message. It drops one with its connection.
+        let held_back = match endpoint.connection.is_open() {
+            true => credits.is_some() && credit.is_none(),
+            false => credits.is_some() && transmit.flags & PRIORITY != 0,
+        };
+        let sent = match held_back {
+            true => Err(Error::AGAIN),
+            false => endpoint.send(threading, transmit, operation.destination, &buffers),
+        };
+        credit.filter(|_| sent.is_err()).inspect(|credits| credits.add(1));
+        sent.map(|()| transmit.flags)
+    };
+    count(|| {
+        let sent = send();
+        if ends_batch(sent) {
+            endpoint.end_batch(threading);
+        }
+        sent.map(|_| 0)
+    })
 }
 
 /// Defines transmit entry points, each from an expression that gives its [`Operation`] and its
@@ -257,7 +299,7 @@ pub unsafe fn transmit<L: Local>(
 macro_rules! transmit_calls {
     ($($name:ident($($argument:ident: $type:ty),*) => $describe:expr;)*) => {$(
         #[allow(unused_unsafe, reason = "some calls only convert their arguments")]
-        unsafe extern "C" fn $name<const LOCKS: bool, const DGRAM: bool>(
+        unsafe extern "C" fn $name<const LOCKS: bool, V: $crate::abi::ops::ep_handle::Variant>(
             fid: *mut $crate::ffi::sys::fid_ep,
             $($argument: $type),*
         ) -> isize {
@@ -272,16 +314,16 @@ macro_rules! transmit_calls {
 
             #[cold]
             #[inline(never)]
-            unsafe extern "C" fn general(fid: *mut $crate::ffi::sys::fid_ep, $($argument: $type),*) -> isize {
+            unsafe extern "C" fn general<V: $crate::abi::ops::ep_handle::Variant>(fid: *mut $crate::ffi::sys::fid_ep, $($argument: $type),*) -> isize {
                 // SAFETY: as above.
-                unsafe { transmit(fid, || Ok(describe($($argument),*)?)) }
+                unsafe { transmit::<V, _>(fid, |_| Ok(describe($($argument),*)?)) }
             }
 
             // SAFETY: as above, and only the table that matches the parameters leads here.
             unsafe {
-                match try_transmit::<LOCKS, DGRAM>(fid, describe($($argument),*).ok()) {
+                match try_transmit::<LOCKS, V>(fid, describe($($argument),*).ok()) {
                     Some(returned) => returned,
-                    None => general(fid, $($argument),*),
+                    None => general::<V>(fid, $($argument),*),
                 }
             }
         }

@@ -4,110 +4,150 @@
 //! through the table that matches its parameters.
 
 use std::ffi::c_void;
+use std::marker::PhantomData;
 
-use super::ep::View;
-use super::post::{Local, Vector, buffer, refused};
-use super::shared::ReceiveContext;
+use super::ep_handle::{EndpointHandle, ReceiveContext, Variant};
+use super::post::{Local, Vector, buffer, ends_batch, refused};
 use crate::abi::convert::args::input;
-use crate::abi::convert::handle::{Object, count, object};
+use crate::abi::convert::handle::{Object, count, counted, object};
 use crate::abi::convert::unsupported::NO_MSG;
 use crate::base::error::Result;
 use crate::base::lock::{Fixed, Threading};
+use crate::ep::queue_pair::{Endpoint, Service};
 use crate::ffi::sys::{self, fi_addr_t, fid_ep};
+use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::Buffer;
 
-/// A handle that takes receives.
-pub trait Receiver: Object<Fid = fid_ep> {
-    fn default_flags(&self) -> u64;
+/// Posts receives on one kind of handle.
+pub trait Receiver {
+    type Handle: Object<Fid = fid_ep>;
+
+    fn default_flags(handle: &Self::Handle) -> u64;
     /// The fast path, which gives the call's return value.
-    fn try_recv<const DGRAM: bool>(
-        &self,
+    fn try_recv(
+        handle: &Self::Handle,
         threading: impl Threading,
         buffer: Buffer,
         context: usize,
         flags: u64,
     ) -> Option<isize>;
     /// The general path, from the buffers, context and flags, or what was wrong with them.
-    fn recv(&self, described: Result<(impl Local, usize, u64)>) -> Result<()>;
+    fn recv(
+        handle: &Self::Handle,
+        threading: impl Threading,
+        described: Result<(impl Local, usize, u64)>,
+    ) -> Result<()>;
 }
 
-impl Receiver for View {
+pub struct ToEndpoint<V>(PhantomData<V>);
+
+impl<V: Variant> Receiver for ToEndpoint<V> {
+    type Handle = EndpointHandle<V::Service>;
+
     #[inline(always)]
-    fn default_flags(&self) -> u64 {
-        self.rx_flags.get()
+    fn default_flags(handle: &Self::Handle) -> u64 {
+        handle.rx_flags.get()
     }
 
     #[inline(always)]
-    fn try_recv<const DGRAM: bool>(
-        &self,
+    fn try_recv(
+        handle: &Self::Handle,
         threading: impl Threading,
         buffer: Buffer,
         context: usize,
         flags: u64,
     ) -> Option<isize> {
-        let endpoint = &*self.endpoint;
-        let status = endpoint.try_recv::<DGRAM>(threading, buffer, context, flags)?;
+        let endpoint = &*handle.endpoint;
+        let status = endpoint.try_recv(threading, buffer, context, flags)?;
         // Checked after the post, so that a receive cannot slip in behind the flush.
-        Some(match status.is_ok() {
-            true if endpoint.link.has_ended() => too_late(endpoint),
-            true => 0,
-            false => refused(status),
-        })
+        if !status.is_ok() || endpoint.connection.has_ended() {
+            return Some(finish(endpoint, status, context, threading));
+        }
+        V::receive_posted(endpoint);
+        Some(0)
     }
 
-    fn recv(&self, described: Result<(impl Local, usize, u64)>) -> Result<()> {
-        let endpoint = &*self.endpoint;
+    fn recv(
+        handle: &Self::Handle,
+        threading: impl Threading,
+        described: Result<(impl Local, usize, u64)>,
+    ) -> Result<()> {
+        let (endpoint, threading) = (&*handle.endpoint, threading.level());
         let post = |(local, context, flags)| {
-            endpoint.recv(&Local::all(local, endpoint.rx_iov_limit())?, context, flags)
+            let buffers = Local::all(local, endpoint.rx_iov_limit())?;
+            endpoint.recv(threading, &buffers, context, flags).map(|()| flags)
         };
-        described.and_then(post).inspect_err(|_| endpoint.release_chain())
+        let posted = described.and_then(post);
+        if ends_batch(posted) {
+            endpoint.end_batch(threading);
+        }
+        posted.map(|_| V::receive_posted(endpoint))
     }
 }
 
 #[cold]
 #[inline(never)]
-extern "C" fn too_late(endpoint: &crate::ep::Endpoint) -> isize {
-    count(|| {
-        endpoint.flush_late_receives();
-        Ok(0)
-    })
+extern "C" fn finish<S: Service>(
+    endpoint: &Endpoint<S>,
+    status: Status,
+    context: usize,
+    threading: impl Threading,
+) -> isize {
+    count(|| endpoint.finish_recv(threading.level(), status, context).map(|()| 0))
 }
 
-impl Receiver for ReceiveContext {
+pub struct ToContext<const DGRAM: bool>;
+
+impl<const DGRAM: bool> Receiver for ToContext<DGRAM> {
+    type Handle = ReceiveContext;
+
     #[inline(always)]
-    fn default_flags(&self) -> u64 {
-        self.flags.get()
+    fn default_flags(handle: &ReceiveContext) -> u64 {
+        handle.flags.get()
     }
 
     #[inline(always)]
-    fn try_recv<const DGRAM: bool>(
-        &self,
+    fn try_recv(
+        handle: &ReceiveContext,
         threading: impl Threading,
         buffer: Buffer,
         context: usize,
         flags: u64,
     ) -> Option<isize> {
-        let status = self.shared.try_recv::<DGRAM>(threading, buffer, context, flags)?;
+        let status = handle.shared.try_recv::<DGRAM>(threading, buffer, context, flags)?;
         Some(if status.is_ok() { 0 } else { refused(status) })
     }
 
-    fn recv(&self, described: Result<(impl Local, usize, u64)>) -> Result<()> {
-        let (local, context, flags) = described?;
-        self.shared.recv(&local.all(self.shared.iov_limit)?, context, flags)
+    fn recv(
+        handle: &ReceiveContext,
+        threading: impl Threading,
+        described: Result<(impl Local, usize, u64)>,
+    ) -> Result<()> {
+        let (shared, threading) = (&handle.shared, threading.level());
+        let post = |(local, context, flags)| {
+            shared
+                .recv(threading, &Local::all(local, shared.iov_limit)?, context, flags)
+                .map(|()| flags)
+        };
+        let posted = described.and_then(post);
+        if ends_batch(posted) {
+            shared.end_batch(threading);
+        }
+        posted.map(drop)
     }
 }
 
 /// A table with the three receive calls.
-pub const fn ops<const LOCKS: bool, const DGRAM: bool, R: Receiver>() -> sys::fi_ops_msg {
+pub const fn ops<const LOCKS: bool, R: Receiver>() -> sys::fi_ops_msg {
     sys::fi_ops_msg {
-        recv: Some(recv::<LOCKS, DGRAM, R>),
-        recvv: Some(recvv::<LOCKS, DGRAM, R>),
-        recvmsg: Some(recvmsg::<LOCKS, DGRAM, R>),
+        recv: Some(recv::<LOCKS, R>),
+        recvv: Some(recvv::<LOCKS, R>),
+        recvmsg: Some(recvmsg::<LOCKS, R>),
         ..NO_MSG
     }
 }
 
-unsafe extern "C" fn recv<const LOCKS: bool, const DGRAM: bool, R: Receiver>(
+unsafe extern "C" fn recv<const LOCKS: bool, R: Receiver>(
     fid: *mut fid_ep,
     buf: *mut c_void,
     len: usize,
@@ -117,32 +157,34 @@ unsafe extern "C" fn recv<const LOCKS: bool, const DGRAM: bool, R: Receiver>(
 ) -> isize {
     // SAFETY: see the top of the file.
     unsafe {
-        let (receiver, threading) = (object::<R>(fid), Fixed::<LOCKS>::assume());
-        let flags = receiver.default_flags();
-        match receiver.try_recv::<DGRAM>(threading, buffer(buf, len, desc), context as usize, flags)
-        {
+        let (handle, threading) = (object::<R::Handle>(fid), Fixed::<LOCKS>::assume());
+        let flags = R::default_flags(handle);
+        match R::try_recv(handle, threading, buffer(buf, len, desc), context as usize, flags) {
             Some(returned) => returned,
-            None => recv_generally(receiver, buf, len, desc, context),
+            None => recv_generally::<LOCKS, R>(fid, buf, len, desc, _source, context),
         }
     }
 }
 
-/// Takes the arguments one by one, so that the fast path can jump here with nothing saved.
+/// Takes the very same arguments, so that the fast path can jump here with nothing saved.
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn recv_generally<R: Receiver>(
-    receiver: &R,
+unsafe extern "C" fn recv_generally<const LOCKS: bool, R: Receiver>(
+    fid: *mut fid_ep,
     buf: *mut c_void,
     len: usize,
     desc: *mut c_void,
+    _source: fi_addr_t,
     context: *mut c_void,
 ) -> isize {
     // SAFETY: see the top of the file.
-    let buffer = unsafe { buffer(buf, len, desc) };
-    count(|| receiver.recv(Ok((buffer, context as usize, receiver.default_flags()))).map(|()| 0))
+    let (handle, threading, buffer) =
+        unsafe { (object::<R::Handle>(fid), Fixed::<LOCKS>::assume(), buffer(buf, len, desc)) };
+    let described = (buffer, context as usize, R::default_flags(handle));
+    count(|| R::recv(handle, threading, Ok(described)).map(|()| 0))
 }
 
-unsafe extern "C" fn recvv<const LOCKS: bool, const DGRAM: bool, R: Receiver>(
+unsafe extern "C" fn recvv<const LOCKS: bool, R: Receiver>(
     fid: *mut fid_ep,
     msg_iov: *const libc::iovec,
     desc: *mut *mut c_void,
@@ -152,30 +194,27 @@ unsafe extern "C" fn recvv<const LOCKS: bool, const DGRAM: bool, R: Receiver>(
 ) -> isize {
     let msg = sys::fi_msg { msg_iov, desc, iov_count, addr, context, data: 0 };
     // SAFETY: see the top of the file.
-    unsafe { recvmsg::<LOCKS, DGRAM, R>(fid, &msg, object::<R>(fid).default_flags()) }
+    unsafe { recvmsg::<LOCKS, R>(fid, &msg, R::default_flags(object(fid))) }
 }
 
-unsafe extern "C" fn recvmsg<const LOCKS: bool, const DGRAM: bool, R: Receiver>(
+unsafe extern "C" fn recvmsg<const LOCKS: bool, R: Receiver>(
     fid: *mut fid_ep,
     msg: *const sys::fi_msg,
     flags: u64,
 ) -> isize {
     // SAFETY: see the top of the file.
-    let (receiver, threading) = unsafe { (object::<R>(fid), Fixed::<LOCKS>::assume()) };
-    count(|| {
-        // SAFETY: as above.
-        let described = unsafe {
-            input(msg, "msg").map(|msg| {
-                (Vector::new(msg.msg_iov, msg.desc, msg.iov_count), msg.context as usize, flags)
-            })
-        };
+    count(|| unsafe {
+        let (handle, threading) = (object::<R::Handle>(fid), Fixed::<LOCKS>::assume());
+        let described = input(msg, "msg").map(|msg| {
+            (Vector::new(msg.msg_iov, msg.desc, msg.iov_count), msg.context as usize, flags)
+        });
         if flags & !(sys::FI_COMPLETION | sys::FI_MORE) == 0
             && let Ok((local, context, _)) = described
             && let Some(buffer) = local.single()
-            && let Some(returned) = receiver.try_recv::<DGRAM>(threading, buffer, context, flags)
+            && let Some(returned) = R::try_recv(handle, threading, buffer, context, flags)
         {
-            return crate::abi::convert::handle::counted(returned);
+            return counted(returned);
         }
-        receiver.recv(described).map(|()| 0)
+        R::recv(handle, threading, described).map(|()| 0)
     })
 }

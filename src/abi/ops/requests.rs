@@ -14,7 +14,7 @@ use crate::abi::convert::info;
 use crate::abi::convert::unsupported::{enosys, tostr};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
-use crate::ep::Endpoint;
+use crate::ep::msg::MsgEndpoint;
 use crate::ffi::sys;
 use crate::object::eq::event::{PendingRequest, RequestEntry, SeenRequest};
 use crate::object::fabric::Fabric;
@@ -148,7 +148,7 @@ pub fn reject_all(fabric: &Arc<Fabric>) {
 }
 
 /// Gives a new endpoint what `handle` names.
-pub fn hand_to(endpoint: &Endpoint, handle: usize) -> Result<Option<RequestFid>> {
+pub fn hand_to(endpoint: &MsgEndpoint, handle: usize) -> Result<Option<RequestFid>> {
     let device = &endpoint.domain.port.device;
     let listener = match HANDLES.lock().get(&handle).ok_or_else(used_up)? {
         Named::Adopted(_) => return Err(used_up()),
@@ -164,11 +164,11 @@ pub fn hand_to(endpoint: &Endpoint, handle: usize) -> Result<Option<RequestFid>>
         }
     };
     if let Some(listener) = listener {
-        endpoint.link.take_address(&listener)?;
+        endpoint.connection.take_address(&listener)?;
         return Ok(None);
     }
     let (fid, pending) = take_request(handle).ok_or_else(used_up)?;
-    endpoint.link.adopt(pending.request);
-    HANDLES.lock().insert(handle, Named::Adopted(Arc::clone(&endpoint.link)));
+    endpoint.connection.adopt(pending.request);
+    HANDLES.lock().insert(handle, Named::Adopted(Arc::clone(&endpoint.connection)));
     Ok(Some(RequestFid(fid)))
 }

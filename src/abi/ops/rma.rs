@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use libc::iovec;
 
+use super::ep_handle::Variant;
 use super::post::{
     Call, Malformed, Operation, Vector, buffer, message, only, remote, transmit_calls, unregistered,
 };
@@ -78,22 +79,22 @@ transmit_calls! {
         => Ok((access(FI_WRITE, Inject, addr, key, Some(data))?, unregistered(buf, len)));
 }
 
-const fn table<const LOCKS: bool>() -> Table<sys::fi_ops_rma> {
+const fn table<const LOCKS: bool, V: Variant>() -> Table<sys::fi_ops_rma> {
     Table(sys::fi_ops_rma {
         size: size_of::<sys::fi_ops_rma>(),
-        read: Some(read::<LOCKS, false>),
-        readv: Some(readv::<LOCKS, false>),
-        readmsg: Some(readmsg::<LOCKS, false>),
-        write: Some(write::<LOCKS, false>),
-        writev: Some(writev::<LOCKS, false>),
-        writemsg: Some(writemsg::<LOCKS, false>),
-        inject: Some(inject::<LOCKS, false>),
-        writedata: Some(writedata::<LOCKS, false>),
-        injectdata: Some(injectdata::<LOCKS, false>),
+        read: Some(read::<LOCKS, V>),
+        readv: Some(readv::<LOCKS, V>),
+        readmsg: Some(readmsg::<LOCKS, V>),
+        write: Some(write::<LOCKS, V>),
+        writev: Some(writev::<LOCKS, V>),
+        writemsg: Some(writemsg::<LOCKS, V>),
+        inject: Some(inject::<LOCKS, V>),
+        writedata: Some(writedata::<LOCKS, V>),
+        injectdata: Some(injectdata::<LOCKS, V>),
     })
 }
 
-pub fn ops(locks: bool) -> *mut sys::fi_ops_rma {
-    static TABLES: [Table<sys::fi_ops_rma>; 2] = [table::<false>(), table::<true>()];
-    TABLES[usize::from(locks)].as_ptr()
+pub fn ops<V: Variant>(locks: bool) -> *mut sys::fi_ops_rma {
+    let tables: &'static _ = &const { [table::<false, V>(), table::<true, V>()] };
+    tables[usize::from(locks)].as_ptr()
 }

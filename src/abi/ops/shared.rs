@@ -3,31 +3,19 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use super::ep::{OpFlags, get_size_option, no_option};
+use super::ep_handle::{OpFlags, ReceiveContext};
 use super::msg;
+use super::options::{get_size_option, no_option};
 use crate::abi::convert::args::Out;
-use crate::abi::convert::handle::{self, Object, Table, count, object, shared_objects, status};
+use crate::abi::convert::handle::{self, Table, count, object, shared_objects, status};
 use crate::abi::convert::info;
 use crate::abi::convert::unsupported::{NO_EP, bare_endpoint, base_ops};
 use crate::base::error::Error;
 use crate::base::lock::Threading;
 use crate::ep::shared::{SharedReceive, SharedTransmit};
 use crate::ffi::sys;
+use crate::info::EpType;
 use crate::object::domain::Domain;
-
-pub struct ReceiveContext {
-    pub shared: Arc<SharedReceive>,
-    pub flags: OpFlags,
-}
-
-// SAFETY: `fid_ep` starts with a `struct fid`.
-unsafe impl Object for ReceiveContext {
-    type Fid = sys::fid_ep;
-
-    fn in_use(&self) -> bool {
-        Arc::strong_count(&self.shared) > 1
-    }
-}
 
 shared_objects!(SharedTransmit => sys::fid_stx);
 
@@ -55,9 +43,14 @@ pub unsafe extern "C" fn open_receive(
         let (domain, attr, out) =
             unsafe { (object::<Arc<Domain>>(domain), info::read_rx(attr), Out::new(ep, "rx_ep")?) };
         let shared = Arc::new(SharedReceive::open(domain, &attr)?);
+        let tables = if domain.kind == EpType::Dgram {
+            msg::shared_ops::<true>
+        } else {
+            msg::shared_ops::<false>
+        };
         let fid = sys::fid_ep {
             ops: RECEIVE_OPS.as_ptr(),
-            msg: msg::shared_ops(domain.kind, domain.threading.locks()),
+            msg: tables(domain.threading.locks()),
             ..bare_endpoint(handle::fid(sys::FI_CLASS_SRX_CTX, &RECEIVE_FID_OPS, context))
         };
         out.set(handle::publish(
@@ -112,6 +105,9 @@ unsafe extern "C" fn getopt(
 }
 
 unsafe extern "C" fn rx_size_left(fid: *mut sys::fid_ep) -> isize {
-    // SAFETY: the context is open.
-    count(|| Ok(unsafe { object::<ReceiveContext>(fid) }.shared.left()))
+    // SAFETY: the context is open. Like a post, this is a data call.
+    count(|| unsafe {
+        let shared = &object::<ReceiveContext>(fid).shared;
+        Ok(shared.left(shared.domain.threading.of_data_call()))
+    })
 }

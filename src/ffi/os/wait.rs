@@ -65,9 +65,13 @@ impl Wait {
         self.kind
     }
 
+    pub fn can_block(&self) -> bool {
+        self.kind != sys::FI_WAIT_NONE
+    }
+
     /// Refuses a blocking call on an object opened with `FI_WAIT_NONE`.
     pub fn require_blocking(&self) -> Result<()> {
-        if self.kind == sys::FI_WAIT_NONE {
+        if !self.can_block() {
             return Err(refuse!(FI_LOG_CORE, Error::NOSYS, "to wait, open with FI_WAIT_UNSPEC"));
         }
         Ok(())
@@ -178,33 +182,6 @@ impl Wait {
                     poll::cancellable_poll(&mut sleeper.fds, left.into_iter().chain(nap).min())?;
                 }
             })
-        }
-    }
-
-    /// [`Self::sleep_until`], for a caller that cannot be cancelled.
-    pub fn block<T>(
-        &self,
-        milliseconds: i32,
-        mut attempt: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<Option<T>> {
-        let mut attempt = || {
-            let attempt = std::panic::AssertUnwindSafe(&mut attempt);
-            std::panic::catch_unwind(attempt).unwrap_or(Err(Error::OTHER))
-        };
-        // SAFETY: cancellation is disabled, and panics are caught.
-        cancel::disabled(|| unsafe { self.sleep_until(milliseconds, &mut attempt) })
-    }
-
-    /// Repeats a read for as long as it is `FI_EAGAIN`. So is the end of the time, or a signal.
-    pub fn retry<T>(&self, milliseconds: i32, mut read: impl FnMut() -> Result<T>) -> Result<T> {
-        let attempt = || match read() {
-            Err(Error::AGAIN) => Ok(None),
-            answer => answer.map(Some),
-        };
-        match self.block(milliseconds, attempt) {
-            Ok(None) | Err(Error::INTR) => Err(Error::AGAIN),
-            Ok(Some(answer)) => Ok(answer),
-            Err(error) => Err(error),
         }
     }
 }

@@ -78,7 +78,7 @@ impl<T> AddressHandles<T> {
     pub fn create(&mut self, mut attr: sys::ibv_ah_attr, value: T) -> Result<u32> {
         // SAFETY: the PD is open, and `attr` holds no pointers.
         let handle =
-            AddressHandle(created(unsafe { sys::ibv_create_ah(self.pd.raw(), &mut attr) })?);
+            AddressHandle(created(|| unsafe { sys::ibv_create_ah(self.pd.raw(), &mut attr) })?);
         self.handles.insert((handle, value))
     }
 

@@ -1,9 +1,12 @@
 //! Memory that the device reads or writes: the program's buffers, and arenas of our own.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use super::{Pd, Region};
+use super::{Descriptor, Pd, Region};
+use crate::base::alloc::try_boxed_slice;
 use crate::base::error::Result;
 use crate::ffi::os::memory::page_size;
 use crate::ffi::sys;
@@ -11,15 +14,20 @@ use crate::ffi::sys;
 /// The most scatter-gather entries in one work request.
 pub const MAX_SGES: usize = 32;
 
-pub type Buffers = arrayvec::ArrayVec<Buffer, MAX_SGES>;
+pub type Spans<'a> = arrayvec::ArrayVec<Span<'a>, MAX_SGES>;
+pub type Buffers = Spans<'static>;
 
-/// A range of memory with its local key. A key of zero stands for no descriptor.
+/// A range of memory with its descriptor, which is zero if it has none.
 #[derive(Clone, Copy, Default)]
-pub struct Buffer {
+pub struct Span<'a> {
     address: usize,
     len: usize,
-    key: u32,
+    descriptor: u64,
+    memory: PhantomData<&'a ()>,
 }
+
+/// Memory of the program's, which it keeps valid until its operation completes.
+pub type Buffer = Span<'static>;
 
 impl Buffer {
     /// # Safety
@@ -27,7 +35,30 @@ impl Buffer {
     /// until that operation completes.
     #[inline(always)]
     pub unsafe fn new(address: usize, len: usize, key: u32) -> Self {
-        Self { address, len, key }
+        Self { address, len, descriptor: key.into(), memory: PhantomData }
+    }
+}
+
+impl<'a> Span<'a> {
+    #[inline(always)]
+    pub fn with_descriptor(self, descriptor: Descriptor) -> Self {
+        Self { descriptor: descriptor.bits(), ..self }
+    }
+
+    #[inline(always)]
+    pub fn descriptor(self) -> Descriptor {
+        Descriptor::from_bits(self.descriptor)
+    }
+
+    /// Whether it is on a GPU or the like, where the CPU must not touch it.
+    #[inline(always)]
+    pub fn is_device_memory(self) -> bool {
+        self.descriptor().is_device_memory()
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.address
     }
 
     #[inline(always)]
@@ -42,18 +73,18 @@ impl Buffer {
 
     #[inline(always)]
     pub fn has_key(self) -> bool {
-        self.key != 0
+        self.descriptor().lkey() != 0
     }
 
     /// The part from `offset` on, of at most `len` bytes.
     #[inline(always)]
     pub fn part(self, offset: usize, len: usize) -> Self {
         let offset = offset.min(self.len);
-        Self { address: self.address + offset, len: len.min(self.len - offset), key: self.key }
+        Self { address: self.address + offset, len: len.min(self.len - offset), ..self }
     }
 
     /// Copies as much of `source` as fits, and returns how much that was.
-    pub fn copy_from(self, source: Self) -> usize {
+    pub fn copy_from(self, source: Span<'_>) -> usize {
         if self.is_null() || source.is_null() {
             return 0;
         }
@@ -64,44 +95,40 @@ impl Buffer {
     }
 
     /// Fills this buffer from `sources`, and returns the part that was filled.
-    pub fn gather(self, sources: &[Self]) -> Self {
+    pub fn gather(self, sources: &[Span<'_>]) -> Self {
         let copy = |done, &source| done + self.part(done, usize::MAX).copy_from(source);
         self.part(0, sources.iter().fold(0, copy))
     }
 
     /// Spreads this buffer over `targets`, as far as they reach.
-    pub fn scatter(self, targets: &[Self]) {
+    pub fn scatter(self, targets: &[Span<'_>]) {
         targets.iter().fold(0, |done, target| done + target.copy_from(self.part(done, usize::MAX)));
     }
 
     /// The first `N` bytes, if there are so many.
     #[inline(always)]
-    pub fn head<const N: usize>(self) -> Option<Head<N>> {
-        (self.len >= N && !self.is_null()).then_some(Head(self.address))
+    pub fn head<const N: usize>(self) -> Option<Head<'a, N>> {
+        let address = NonZeroUsize::new(self.address).filter(|_| self.len >= N)?;
+        Some(Head(address, PhantomData))
     }
 
     #[inline(always)]
     pub(super) fn sge(self) -> sys::ibv_sge {
-        sys::ibv_sge { addr: self.address as u64, length: self.len as u32, lkey: self.key }
+        let lkey = self.descriptor().lkey();
+        sys::ibv_sge { addr: self.address as u64, length: self.len as u32, lkey }
     }
 }
 
 /// The start of a buffer, small enough to keep in a slot.
 #[derive(Clone, Copy)]
-pub struct Head<const N: usize>(usize);
+pub struct Head<'a, const N: usize>(NonZeroUsize, PhantomData<&'a ()>);
 
-impl<const N: usize> Default for Head<N> {
-    fn default() -> Self {
-        Self(const { &[0_u8; N] }.as_ptr() as usize)
-    }
-}
-
-impl<const N: usize> Head<N> {
+impl<'a, const N: usize> Head<'a, N> {
     /// What the device wrote there. Read it before the operation's completion is handed on.
     #[inline(always)]
-    pub fn bytes(&self) -> &[u8; N] {
+    pub fn bytes(self) -> &'a [u8; N] {
         // SAFETY: the buffer holds `N` bytes, and stays ours until its completion is handed on.
-        unsafe { &*(self.0 as *const [u8; N]) }
+        unsafe { &*(self.0.get() as *const [u8; N]) }
     }
 }
 
@@ -117,15 +144,18 @@ impl Arena {
         // With fork protection on, a child loses every page that a region touches. Whole pages of
         // padding keep other heap data off ours.
         let page = page_size();
-        let bytes: Box<[_]> = (0..len + 2 * page).map(|_| UnsafeCell::new(0)).collect();
+        let bytes = try_boxed_slice(len.saturating_add(2 * page), |_| UnsafeCell::new(0))?;
         let start = bytes.as_ptr() as usize + page;
-        // SAFETY: the range lies within `bytes`, which is dropped after the region.
-        let region = unsafe { Region::register(pd, start, len, sys::IBV_ACCESS_LOCAL_WRITE)? };
-        let all = Buffer { address: start, len, key: region.lkey() };
-        Ok(Self { _region: region, all, _bytes: bytes })
+        // SAFETY: the range lies within `bytes`, which is dropped after the region, and which
+        // `all` only lends out.
+        unsafe {
+            let region = Region::register(pd, start, len, sys::IBV_ACCESS_LOCAL_WRITE)?;
+            Ok(Self { all: Buffer::new(start, len, region.lkey()), _region: region, _bytes: bytes })
+        }
     }
 
-    pub fn all(&self) -> Buffer {
+    #[inline(always)]
+    pub fn all(&self) -> Span<'_> {
         self.all
     }
 }

@@ -40,7 +40,7 @@ pub struct Event {
 impl Channel {
     pub fn new() -> Result<Arc<Self>> {
         // SAFETY: no arguments.
-        let channel = Self(created(unsafe { sys::rdma_create_event_channel() })?);
+        let channel = Self(created(|| unsafe { sys::rdma_create_event_channel() })?);
         set_nonblocking(channel.fd())?;
         Ok(Arc::new(channel))
     }
@@ -133,7 +133,7 @@ impl Id {
         let context = token as *mut c_void;
         // SAFETY: the channel is open, and the context is never dereferenced.
         checked(unsafe { sys::rdma_create_id(channel.0.as_ptr(), &mut raw, context, port_space) })?;
-        Ok(Self { raw: created(raw)?, token, channel: Arc::clone(channel) })
+        Ok(Self { raw: created(|| raw)?, token, channel: Arc::clone(channel) })
     }
 
     /// # Safety
@@ -295,7 +295,7 @@ impl Id {
         // SAFETY: the identifier is open, and librdmacm keeps its device open meanwhile.
         unsafe {
             let context = (*self.raw.as_ptr()).verbs.as_ref().ok_or(Error::NODEV)?;
-            let name = created(sys::ibv_get_device_name(context.device).cast_mut())?;
+            let name = created(|| sys::ibv_get_device_name(context.device).cast_mut())?;
             Ok(CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned())
         }
     }

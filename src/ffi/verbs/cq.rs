@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use super::{Context, checked, created, destroy};
 use crate::base::error::{Error, Result};
+use crate::ffi::os::cancel;
 use crate::ffi::os::poll::set_nonblocking;
 use crate::ffi::sys;
 
 pub struct CompletionChannel {
     raw: NonNull<sys::ibv_comp_channel>,
-    context: Arc<Context>,
+    _context: Arc<Context>,
 }
 
 thread_safe!(CompletionChannel, DeviceCq);
@@ -19,8 +20,8 @@ thread_safe!(CompletionChannel, DeviceCq);
 impl CompletionChannel {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
         // SAFETY: the context is open.
-        let raw = created(unsafe { sys::ibv_create_comp_channel(context.raw()) })?;
-        let channel = Self { raw, context: Arc::clone(context) };
+        let raw = created(|| unsafe { sys::ibv_create_comp_channel(context.raw()) })?;
+        let channel = Self { raw, _context: Arc::clone(context) };
         set_nonblocking(channel.fd())?;
         Ok(Arc::new(channel))
     }
@@ -34,11 +35,11 @@ impl CompletionChannel {
     pub fn drain(&self) {
         let (mut cq, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is open, and a CQ cannot be destroyed before its event is acknowledged.
-        unsafe {
+        cancel::disabled(|| unsafe {
             while sys::ibv_get_cq_event(self.raw.as_ptr(), &mut cq, &mut context) == 0 {
                 sys::ibv_ack_cq_events(cq, 1);
             }
-        }
+        });
     }
 }
 
@@ -54,20 +55,32 @@ impl Drop for CompletionChannel {
 pub struct DeviceCq {
     raw: NonNull<sys::ibv_cq>,
     poll: unsafe extern "C" fn(*mut sys::ibv_cq, i32, *mut sys::ibv_wc) -> i32,
-    channel: Arc<CompletionChannel>,
+    channel: Option<Arc<CompletionChannel>>,
+    context: Arc<Context>,
 }
 
 impl DeviceCq {
-    pub fn new(channel: &Arc<CompletionChannel>, entries: u32, vector: i32) -> Result<Arc<Self>> {
-        let context = channel.context.raw();
+    /// Without a channel it takes no descriptor, and nobody can sleep on it.
+    pub fn new(
+        context: &Arc<Context>,
+        channel: Option<&Arc<CompletionChannel>>,
+        entries: u32,
+        vector: i32,
+    ) -> Result<Arc<Self>> {
+        let (device, events) = (context.raw(), channel.map_or(ptr::null_mut(), |c| c.raw.as_ptr()));
         // SAFETY: the context and the channel are open.
         unsafe {
-            let poll = (*context).ops.poll_cq.ok_or(Error::NOSYS)?;
-            let vector = vector.rem_euclid((*context).num_comp_vectors.max(1));
-            let events = channel.raw.as_ptr();
-            let raw = sys::ibv_create_cq(context, entries as i32, ptr::null_mut(), events, vector);
-            Ok(Arc::new(Self { raw: created(raw)?, poll, channel: Arc::clone(channel) }))
+            let poll = (*device).ops.poll_cq.ok_or(Error::NOSYS)?;
+            let vector = vector.rem_euclid((*device).num_comp_vectors.max(1));
+            let create =
+                || sys::ibv_create_cq(device, entries as i32, ptr::null_mut(), events, vector);
+            let (raw, channel) = (created(create)?, channel.cloned());
+            Ok(Arc::new(Self { raw, poll, channel, context: Arc::clone(context) }))
         }
+    }
+
+    pub fn has_channel(&self) -> bool {
+        self.channel.is_some()
     }
 
     pub(super) fn raw(&self) -> *mut sys::ibv_cq {
@@ -83,7 +96,7 @@ impl DeviceCq {
     pub fn arm(&self) -> Result<()> {
         // SAFETY: the CQ and its context are open.
         unsafe {
-            let notify = (*self.channel.context.raw()).ops.req_notify_cq.ok_or(Error::NOSYS)?;
+            let notify = (*self.context.raw()).ops.req_notify_cq.ok_or(Error::NOSYS)?;
             checked(notify(self.raw(), 0))
         }
     }

@@ -23,7 +23,7 @@ thread_safe!(Pd);
 impl Pd {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
         // SAFETY: the context is open.
-        let raw = created(unsafe { sys::ibv_alloc_pd(context.raw()) }).map_err(|error| {
+        let raw = created(|| unsafe { sys::ibv_alloc_pd(context.raw()) }).map_err(|error| {
             let device = context.name();
             refuse!(FI_LOG_DOMAIN, error, "{device} gives no protection domain: {error}")
         })?;
@@ -134,10 +134,15 @@ impl Region {
         access: u32,
     ) -> Result<Self> {
         // SAFETY: the kernel checks the range, and the caller answers for its use.
-        let raw = unsafe { sys::ibv_reg_mr(pd.raw(), addr as *mut c_void, len, access as i32) };
-        // SAFETY: what a registration returns is NULL or a new region.
-        let region = unsafe { created(raw)?.as_ref() };
-        Ok(Self { raw: raw.into(), lkey: region.lkey, rkey: region.rkey, pd: pd.clone() })
+        let region = unsafe {
+            created(|| sys::ibv_reg_mr(pd.raw(), addr as *mut c_void, len, access as i32))?.as_ref()
+        };
+        Ok(Self {
+            raw: std::ptr::from_ref(region).cast_mut().into(),
+            lkey: region.lkey,
+            rkey: region.rkey,
+            pd: pd.clone(),
+        })
     }
 
     pub fn lkey(&self) -> u32 {

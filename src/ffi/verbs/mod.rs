@@ -30,9 +30,11 @@ pub use memory::{Descriptor, Pd, Region, span};
 use crate::base::error::{Error, Result};
 use crate::base::log::log;
 
-/// The result of a call that returns NULL and sets `errno` on failure.
-fn created<T>(object: *mut T) -> Result<NonNull<T>> {
-    NonNull::new(object).ok_or_else(Error::last)
+/// Makes a call that returns NULL on failure. Some drivers then leave `errno` as it was, so it is
+/// cleared first, and such a failure is `FI_EIO`.
+fn created<T>(create: impl FnOnce() -> *mut T) -> Result<NonNull<T>> {
+    errno::set_errno(errno::Errno(0));
+    NonNull::new(create()).ok_or_else(Error::last)
 }
 
 /// The result of a call that returns an error number, or -1 and sets `errno`.

@@ -2,6 +2,7 @@
 
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::cq::DeviceCq;
 use super::{Pd, checked, created, destroy};
@@ -40,7 +41,7 @@ impl Qp {
             ..Default::default()
         };
         // SAFETY: everything that `attr` points at is open.
-        let raw = created(unsafe { sys::ibv_create_qp(pd.raw(), &mut attr) })?;
+        let raw = created(|| unsafe { sys::ibv_create_qp(pd.raw(), &mut attr) })?;
         let _parents = (pd.clone(), send_cq.clone(), recv_cq.clone(), srq.clone());
         Ok((Arc::new(Self { raw, _parents }), attr.cap.max_inline_data))
     }
@@ -134,16 +135,26 @@ impl Drop for Membership {
 
 pub struct Srq {
     raw: NonNull<sys::ibv_srq>,
+    /// The queue's context points here, for its asynchronous events.
+    failed: Arc<AtomicBool>,
     _pd: Arc<Pd>,
 }
 
 impl Srq {
     pub fn new(pd: &Arc<Pd>, max_wr: u32, max_sge: u32) -> Result<Arc<Self>> {
         let attr = sys::ibv_srq_attr { max_wr, max_sge, srq_limit: 0 };
-        let mut attr = sys::ibv_srq_init_attr { srq_context: ptr::null_mut(), attr };
+        let failed = Arc::new(AtomicBool::new(false));
+        let srq_context = Arc::as_ptr(&failed).cast_mut().cast();
+        let mut attr = sys::ibv_srq_init_attr { srq_context, attr };
         // SAFETY: the PD is open.
-        let raw = created(unsafe { sys::ibv_create_srq(pd.raw(), &mut attr) })?;
-        Ok(Arc::new(Self { raw, _pd: Arc::clone(pd) }))
+        let raw = created(|| unsafe { sys::ibv_create_srq(pd.raw(), &mut attr) })?;
+        Ok(Arc::new(Self { raw, failed, _pd: Arc::clone(pd) }))
+    }
+
+    /// Whether `IBV_EVENT_SRQ_ERR` has been read for it. Its receives will never complete.
+    #[inline(always)]
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Acquire)
     }
 
     pub(super) fn raw(&self) -> *mut sys::ibv_srq {

@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::Status;
-use super::buffer::{Buffer, MAX_SGES};
+use super::buffer::{MAX_SGES, Span};
 use super::qp::{Qp, Srq};
 use crate::base::error::{Error, Result};
 use crate::base::stable::Stable;
@@ -58,7 +58,7 @@ impl RecvPoster {
     }
 
     /// Sets the prebuilt request up for one or two `leading` buffers, and a fixed one behind them.
-    pub fn prepare(&mut self, id: u64, leading: usize, trailing: Option<Buffer>) {
+    pub fn prepare(&mut self, id: u64, leading: usize, trailing: Option<Span<'_>>) {
         let Prebuilt { request, sges, .. } = &mut *self.prebuilt;
         sges[leading] = trailing.unwrap_or_default().sge();
         request.wr_id = id;
@@ -71,7 +71,7 @@ impl RecvPoster {
     pub fn post_prepared<const N: usize>(
         &mut self,
         id: Option<u64>,
-        buffers: [Buffer; N],
+        buffers: [Span<'_>; N],
     ) -> Status {
         let Prebuilt { request, sges, refused } = &mut *self.prebuilt;
         for (sge, buffer) in sges.iter_mut().zip(buffers) {
@@ -84,12 +84,27 @@ impl RecvPoster {
         Status(unsafe { (self.post)(self.raw, request, refused) })
     }
 
-    /// Posts any number of buffers, none of them empty.
-    pub fn post(&mut self, wr_id: u64, buffers: &[Buffer]) -> Status {
+    /// Posts any number of buffers.
+    pub fn post(&mut self, wr_id: u64, buffers: &[Span<'_>]) -> Status {
         let mut sges: arrayvec::ArrayVec<_, MAX_SGES> = buffers.iter().map(|b| b.sge()).collect();
         let (sg_list, num_sge) = (sges.as_mut_ptr(), sges.len() as i32);
         let mut request = sys::ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list, num_sge };
         // SAFETY: as in `post_prepared`.
         Status(unsafe { (self.post)(self.raw, &mut request, &mut self.prebuilt.refused) })
+    }
+}
+
+#[cfg(test)]
+impl RecvPoster {
+    /// A queue that takes every request, and completes none.
+    pub fn accepting() -> Self {
+        extern "C" fn post(
+            _: *mut (),
+            _: *mut sys::ibv_recv_wr,
+            _: *mut *mut sys::ibv_recv_wr,
+        ) -> i32 {
+            0
+        }
+        Self::new(ptr::null_mut(), Some(post), Arc::new(())).unwrap()
     }
 }

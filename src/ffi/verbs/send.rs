@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::Status;
 use super::address_handle::Route;
-use super::buffer::{Buffer, MAX_SGES};
+use super::buffer::{Buffer, MAX_SGES, Span};
 use super::qp::{QKEY, Qp};
+use crate::base::alloc::try_boxed_slice;
 use crate::base::error::{Error, Result};
 use crate::base::stable::Stable;
 use crate::ffi::sys;
@@ -96,7 +97,7 @@ type PostSend = unsafe extern "C" fn(
 pub struct SendPoster {
     raw: *mut sys::ibv_qp,
     post: PostSend,
-    _qp: Arc<Qp>,
+    _qp: Option<Arc<Qp>>,
 }
 
 /// A work request whose list already points at its one entry. Any number of QPs can share it.
@@ -135,7 +136,20 @@ impl SendPoster {
     pub fn new(qp: &Arc<Qp>) -> Result<Self> {
         // SAFETY: the QP and its context are open.
         let post = unsafe { (*(*qp.raw()).context).ops.post_send }.ok_or(Error::NOSYS)?;
-        Ok(Self { raw: qp.raw(), post, _qp: Arc::clone(qp) })
+        Ok(Self { raw: qp.raw(), post, _qp: Some(Arc::clone(qp)) })
+    }
+
+    /// A queue that takes every request, and completes none.
+    #[cfg(test)]
+    pub fn accepting() -> Self {
+        extern "C" fn post(
+            _: *mut sys::ibv_qp,
+            _: *mut sys::ibv_send_wr,
+            _: *mut *mut sys::ibv_send_wr,
+        ) -> i32 {
+            0
+        }
+        Self { raw: ptr::null_mut(), post, _qp: None }
     }
 
     #[inline(always)]
@@ -146,8 +160,8 @@ impl SendPoster {
         Status(unsafe { (self.post)(self.raw, request, refused) })
     }
 
-    /// Posts any number of buffers, none of them empty.
-    pub fn post(&mut self, work: Work, buffers: &[Buffer]) -> Status {
+    /// Posts any number of buffers.
+    pub fn post(&mut self, work: Work, buffers: &[Span<'_>]) -> Status {
         let mut sges: arrayvec::ArrayVec<_, MAX_SGES> = buffers.iter().map(|b| b.sge()).collect();
         let (sg_list, num_sge) = (sges.as_mut_ptr(), sges.len() as i32);
         let mut request = sys::ibv_send_wr { sg_list, num_sge, ..Default::default() };
@@ -194,21 +208,23 @@ pub struct Chain {
 impl Chain {
     const LIMIT: usize = 64;
 
-    pub fn new(inline: usize) -> Self {
-        Self {
-            requests: Vec::with_capacity(Self::LIMIT),
-            sges: Vec::with_capacity(Self::LIMIT),
-            copies: vec![0; Self::LIMIT * inline].into(),
-            inline,
-        }
+    pub fn new(inline: usize) -> Result<Self> {
+        let copies = try_boxed_slice(Self::LIMIT * inline, |_| 0)?;
+        Ok(Self { requests: Vec::new(), sges: Vec::new(), copies, inline })
     }
 
     pub fn is_full(&self) -> bool {
-        self.requests.len() == Self::LIMIT
+        self.requests.len() >= Self::LIMIT
     }
 
-    /// Adds a request to a chain that is not full. Inline data is copied now.
-    pub fn push(&mut self, work: Work, buffers: &[Buffer]) {
+    /// Makes room for the requests and the buffers of one more operation.
+    pub fn reserve(&mut self, requests: usize, buffers: usize) -> Result<()> {
+        self.requests.try_reserve(requests)?;
+        Ok(self.sges.try_reserve(buffers + requests)?)
+    }
+
+    /// Adds a request. Inline data is copied now, and only fits a chain that is not full.
+    pub fn push(&mut self, work: Work, buffers: &[Span<'_>]) {
         let before = self.sges.len();
         if work.flags & sys::IBV_SEND_INLINE != 0 && !buffers.is_empty() {
             let space = &mut self.copies[self.requests.len() * self.inline..][..self.inline];

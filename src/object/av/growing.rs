@@ -21,7 +21,7 @@ struct Generation<T> {
 
 impl<T: Send + Sync + Default> Growing<T> {
     pub fn new() -> Self {
-        let first = Generation { array: WrappingArray::new(1), older: std::ptr::null_mut() };
+        let first = Generation { array: WrappingArray::default(), older: std::ptr::null_mut() };
         Self { newest: AtomicPtr::new(Box::into_raw(Box::new(first))) }
     }
 
@@ -36,7 +36,7 @@ impl<T: Send + Sync + Default> Growing<T> {
     pub fn reserve(&self, len: usize, carry: impl FnOnce(&[T], &WrappingArray<T>)) -> Result<()> {
         let old = self.get().as_slice();
         if len > old.len() {
-            let array = WrappingArray::try_new(len.try_into().unwrap_or(u32::MAX))?;
+            let array = WrappingArray::new(len.try_into().unwrap_or(u32::MAX))?;
             carry(old, &array);
             let newer = try_box(Generation { array, older: self.newest.load(Ordering::Relaxed) })?;
             self.newest.store(Box::into_raw(newer), Ordering::Release);

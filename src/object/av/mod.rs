@@ -13,9 +13,10 @@ mod routes;
 pub mod sequence;
 mod sockets;
 
+use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -66,8 +67,27 @@ impl Drop for Lease {
     }
 }
 
-pub fn peer_key(peer: &SockAddr) -> Key {
-    peer.key()
+/// Names senders for entries, which may be read after the AV has been closed.
+pub struct Lookup {
+    av: Arc<Av>,
+    /// Cancels `av` out in [`Av::in_use`].
+    _discount: Weak<Av>,
+}
+
+impl Lookup {
+    pub fn new(av: &Arc<Av>) -> Result<Self> {
+        av.start_index()?;
+        Ok(Self { av: Arc::clone(av), _discount: Arc::downgrade(av) })
+    }
+}
+
+impl Deref for Lookup {
+    type Target = Av;
+
+    #[inline(always)]
+    fn deref(&self) -> &Av {
+        &self.av
+    }
 }
 
 impl Av {
@@ -100,6 +120,11 @@ impl Av {
             av.require_sockets()?;
         }
         Ok(av)
+    }
+
+    /// Whether anything holds it but its handle and [`Lookup`]s.
+    pub fn in_use(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1 + Arc::weak_count(self)
     }
 
     pub fn kind(&self) -> EpType {
@@ -154,11 +179,6 @@ impl Av {
             Some(entry) => entry.into(),
             None => self.search(key.host[0], key.host[1], key.number),
         }
-    }
-
-    #[inline(always)]
-    pub fn find<T>(&self, _threading: T, key: Key) -> fi_addr_t {
-        self.source(key)
     }
 
     /// Takes the key in parts, which travel in registers.

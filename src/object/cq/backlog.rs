@@ -1,238 +1,247 @@
-//! The software queue: entries that were polled before the program read them, and all errors.
+//! The software queue: entries that were made in software or polled before the program read them,
+//! and all errors.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::entry::{Completion, Failure, Naming, Output, Sender, UNKNOWN_SOURCE};
-use super::sources::Sources;
-use super::table::{Origin, Owner, Queue, Table};
+use super::output::{Naming, Output};
+use super::owner::Owner;
+use super::sources::{Sender, Sources};
 use crate::base::error::Error;
 use crate::base::lock::Level;
+use crate::base::log::log;
 use crate::ffi::os::wait::Wait;
 use crate::ffi::sys;
-use crate::ffi::verbs::cq::Wc;
-use crate::object::domain::Domain;
+use crate::proto::addr::Address;
+use crate::transport::completion::{Completion, Failure, UNKNOWN_SOURCE};
 use crate::transport::counter::Outcome;
-use crate::transport::queue::WorkId;
-use crate::transport::queue::recv::{RecvQueue, Slots};
-use crate::transport::queue::send::SendSlot;
+use crate::transport::poller::BATCH;
+use crate::transport::poller::settle::{CompletionSink, Fault, Finished};
+use crate::transport::poller::table::Table;
+use crate::transport::queue::QueueIndex;
 
 #[derive(Clone, Copy)]
-pub struct Pending {
+pub struct Entry {
     pub completion: Completion,
+    /// Unless the owner looks its sources up.
+    pub source: sys::fi_addr_t,
+    pub owner: QueueIndex,
+    pub has_detail: bool,
+}
+
+/// What few entries have, kept apart so that the rest stay small.
+#[derive(Clone, Copy)]
+pub struct Detail {
     pub failure: Option<Failure>,
-    /// Kept as it came, so that it is looked up in the AV as that is at the time of the read.
-    pub sender: Option<Sender>,
-    pub origin: Option<Origin>,
+    pub about: About,
+}
+
+#[derive(Clone, Copy)]
+pub enum About {
+    Operation,
+    /// Its context is the endpoint's, which the program may free once that has closed.
+    Inject,
+    /// A shared receive that no endpoint took.
+    Unclaimed,
+    Datagram(Sender),
+    /// A message from this address, which is not in the AV.
+    Stranger(Address),
 }
 
 pub struct Backlog {
-    entries: VecDeque<Pending>,
+    entries: VecDeque<Entry>,
+    details: VecDeque<Detail>,
     /// `None` for an endpoint's private CQ, which nobody reads: its entries are dropped.
     wait: Option<Arc<Wait>>,
-    domain: Arc<Domain>,
+    /// Posts are held back while it has so many entries.
+    limit: usize,
+    /// Completions that are not taken now will be lost, so the spare room is not kept.
+    pub last_chance: bool,
 }
 
 impl Backlog {
-    pub fn new(domain: &Arc<Domain>, wait: Option<Arc<Wait>>) -> Self {
-        Self { entries: VecDeque::new(), wait, domain: Arc::clone(domain) }
+    /// The least `limit`, unless the program asked for a larger CQ.
+    const LIMIT: usize = 1 << 20;
+    /// Below this length, there is no call to look ahead for memory, or to give any back.
+    pub const SMALL: usize = 1024;
+
+    pub fn new(wait: Option<Arc<Wait>>, size: usize) -> Self {
+        let (entries, details, last_chance) = Default::default();
+        Self { entries, details, wait, limit: size.max(Self::LIMIT), last_chance }
     }
 
-    pub fn len(&self) -> usize {
-        self.entries.len()
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
-    pub fn has_failure(&self, table: &Table) -> bool {
-        self.entries.iter().any(|entry| {
-            let owner = entry.origin.and_then(|origin| table.owner(origin));
-            entry.failure.is_some()
-                || owner.is_some_and(|owner| self.is_stranger(owner, entry.sender))
+    /// Whether more operations may be posted.
+    pub fn admits(&mut self) -> bool {
+        self.entries.len() < self.limit && self.make_room()
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, owner: &mut Owner, entry: Entry, detail: Option<Detail>) {
+        let Some(wait) = &self.wait else { return };
+        if self.entries.try_reserve(1).is_err()
+            || detail.is_some() && self.details.try_reserve(1).is_err()
+        {
+            return log!(FI_LOG_WARN, FI_LOG_CQ, "out of memory: a completion is lost");
+        }
+        self.entries.push_back(entry);
+        if let Some(detail) = detail {
+            self.details.push_back(detail);
+        }
+        owner.unread += 1;
+        wait.ring();
+    }
+
+    pub fn has_failure(&self, table: &mut Table<Owner>) -> bool {
+        let detailed = self.entries.iter().filter(|entry| entry.has_detail);
+        detailed.zip(&self.details).any(|(entry, detail)| {
+            table.get(entry.owner).is_some_and(|row| failure_of(detail, &row.owner).is_some())
         })
     }
 
-    fn threading(&self) -> Level {
-        self.domain.threading
-    }
-
-    /// Counts a finished operation, and queues its entry if it failed or is `wanted`.
-    fn finish(&mut self, owner: &Owner, entry: Pending, wanted: bool) {
-        let failed = entry.failure.is_some();
-        let outcome = if failed { Outcome::Error } else { Outcome::Success };
-        if let Some(wait) = self.wait.as_ref().filter(|_| failed || wanted) {
-            self.entries.push_back(entry);
-            wait.ring();
-        }
-        owner.counters.count(self.threading(), entry.completion.flags, outcome);
-    }
-
-    pub fn finish_send(
+    /// The oldest entry with its endpoint, if it is an error. Once it has been seen to be one, it
+    /// stays one.
+    pub fn front_error(
         &mut self,
-        owner: &Owner,
-        origin: Origin,
-        slot: &SendSlot,
-        failure: Option<Failure>,
-    ) {
-        // rxm takes the context of every error entry for one of its buffers. It learns of a failed
-        // inject from FI_SHUTDOWN instead.
-        let hidden =
-            (slot.is_silent() || slot.context == 0) && failure.is_some() && self.domain.under_rxm();
-        // The provider's own requests have no class, and concern nobody.
-        if slot.class() != 0 && !hidden {
-            let completion = Completion::of_send(slot);
-            self.finish(
-                owner,
-                Pending { completion, failure, sender: None, origin: Some(origin) },
-                slot.is_wanted(),
-            );
+        table: &mut Table<Owner>,
+    ) -> Option<(Completion, Failure, About, usize)> {
+        let entry = self.entries.front().filter(|entry| entry.has_detail)?;
+        let (detail, owner) = (self.details.front_mut()?, &table.get(entry.owner)?.owner);
+        let failure = *detail.failure.insert(failure_of(detail, owner)?);
+        let mut completion = entry.completion;
+        let endpoint = if matches!(detail.about, About::Unclaimed) { 0 } else { owner.endpoint };
+        if matches!(detail.about, About::Inject) && endpoint == 0 {
+            completion.context = 0;
         }
+        Some((completion, failure, detail.about, endpoint))
     }
 
-    /// Retires any completion. One for an operation that has been cancelled since is dropped.
-    pub fn settle(&mut self, table: &mut Table, wc: &Wc) {
-        let Some(place) = table.place_of(wc) else { return };
-        let Some((queue, owner, origin)) = table.get(place & !WorkId::FUSSY) else { return };
-        let failed = wc.status != sys::IBV_WC_SUCCESS;
-        match queue {
-            Queue::Send(queue) => {
-                let sequence = WorkId(wc.wr_id).key();
-                let Some(slot) = queue.ring.get(sequence).copied() else { return };
-                queue.ring.retire(sequence);
-                self.finish_send(
-                    owner,
-                    origin,
-                    &slot,
-                    failed.then(|| Failure::of_device(wc, false)),
-                );
-                if failed && owner.connectionless {
-                    if wc.status != sys::IBV_WC_WR_FLUSH_ERR {
-                        owner.link.resume_sending();
-                    }
-                    return;
-                }
-            }
-            Queue::Recv(queue) | Queue::Datagram(queue) => {
-                self.settle_receive(queue, owner, origin, wc)
-            }
-            Queue::Shared(queue) => {
-                self.settle_receive(&mut queue.enter(self.threading()), owner, origin, wc)
-            }
-            Queue::Vacant => return,
+    #[inline(always)]
+    pub fn pop(&mut self, table: &mut Table<Owner>) {
+        let Some(entry) = self.entries.pop_front() else { return };
+        if entry.has_detail {
+            self.details.pop_front();
         }
-        if failed {
-            owner.link.fail();
+        let Some(row) = table.get(entry.owner) else { return };
+        row.owner.unread -= 1;
+        if row.owner.endpoint == 0 {
+            std::hint::cold_path();
+            table.close(entry.owner);
+            self.shrink();
         }
-    }
-
-    fn settle_receive(
-        &mut self,
-        queue: &mut RecvQueue<impl Slots>,
-        owner: &Owner,
-        origin: Origin,
-        wc: &Wc,
-    ) {
-        let Some((key, &slot)) = queue.slots.find(WorkId(wc.wr_id)) else { return };
-        queue.slots.release(key);
-        let completion = Completion::of_unused(&slot);
-        let mut entry = Pending { completion, failure: None, sender: None, origin: Some(origin) };
-        if wc.status != sys::IBV_WC_SUCCESS {
-            entry.failure = Some(Failure::of_device(wc, !owner.connectionless));
-            return self.finish(owner, entry, true);
-        }
-        entry.completion = Completion::of_receive(&slot, wc);
-        if let Some(landing) = &queue.landing {
-            // A prefixed receive with no buffer at all still takes an empty datagram.
-            let hidden = if slot.len == 0 {
-                crate::proto::addr::sender::GRH_LEN as u32
-            } else {
-                queue.hidden
-            };
-            let len = wc.byte_len.saturating_sub(hidden);
-            entry.completion.len = len.min(slot.len);
-            landing.deliver(key, entry.completion.len);
-            if len > slot.len {
-                let truncated = Failure::new(Error::TRUNC, sys::IBV_WC_LOC_LEN_ERR);
-                entry.failure = Some(Failure { overflow: len - slot.len, ..truncated });
-            }
-            if let Sources::Senders(senders) = &owner.sources {
-                entry.sender = Some(Sender::new(wc, slot.header.bytes(), senders.ethernet));
-            }
-        }
-        // Remote CQ data has no other way to reach the program, and a stranger is an error.
-        let has_data = entry.completion.flags & sys::FI_REMOTE_CQ_DATA as u32 != 0;
-        let wanted = !owner.selective
-            || slot.is_asked()
-            || has_data
-            || self.is_stranger(owner, entry.sender);
-        self.finish(owner, entry, wanted);
-    }
-
-    /// Cancels everything outstanding on a queue that the device will complete no more of. A shared
-    /// queue's receives belong to no endpoint, and are cancelled only if the device is `dead`.
-    pub fn cancel(&mut self, table: &mut Table, place: u32, dead: bool) {
-        let Some((queue, owner, origin)) = table.get(place) else { return };
-        let status = if dead { sys::IBV_WC_FATAL_ERR } else { sys::IBV_WC_WR_FLUSH_ERR };
-        let failure = Some(Failure::new(Error::CANCELED, status));
-        let (receives, origin) = match queue {
-            Queue::Send(sends) => {
-                // An unsignalled request may well have succeeded, and nothing is owed for that.
-                while let Some(slot) = sends.ring.pop() {
-                    if slot.is_signalled() && (slot.is_wanted() || !owner.counters.is_empty()) {
-                        self.finish_send(owner, origin, &slot, failure);
-                    }
-                }
-                // No more can be posted, and a completion that comes late must find no slot.
-                *queue = Queue::Vacant;
-                return;
-            }
-            Queue::Recv(queue) | Queue::Datagram(queue) => (queue.slots.take_all(), Some(origin)),
-            Queue::Shared(queue) if dead => (queue.enter(self.threading()).slots.take_all(), None),
-            Queue::Shared(_) | Queue::Vacant => return,
-        };
-        for slot in receives {
-            let completion = Completion::of_unused(&slot);
-            self.finish(owner, Pending { completion, failure, sender: None, origin }, true);
-        }
-    }
-
-    /// Whether `FI_SOURCE_ERR` makes an error of a datagram from `sender`.
-    fn is_stranger(&self, owner: &Owner, sender: Option<Sender>) -> bool {
-        owner.sources.is_strict() && owner.source(self.threading(), sender) == sys::FI_ADDR_NOTAVAIL
-    }
-
-    /// The oldest entry and its owner. Once it has been seen to be an error, it stays one.
-    pub fn front<'a>(&mut self, table: &'a Table) -> Option<(Pending, Option<&'a Owner>)> {
-        let mut entry = *self.entries.front()?;
-        let owner = entry.origin.and_then(|origin| table.owner(origin));
-        if entry.failure.is_none()
-            && owner.is_some_and(|owner| self.is_stranger(owner, entry.sender))
-        {
-            entry.failure = Some(Failure::new(Error::ADDRNOTAVAIL, UNKNOWN_SOURCE));
-            self.entries[0] = entry;
-        }
-        Some((entry, owner))
-    }
-
-    pub fn pop(&mut self) {
-        self.entries.pop_front();
     }
 
     /// Moves entries to the program's buffer until it is full or an error entry is next. Says
     /// whether one is.
-    pub fn hand_over<O: Output>(&mut self, table: &Table, out: &mut O) -> bool {
-        while let Some((entry, owner)) = self.front(table) {
-            if entry.failure.is_some() || out.room() == 0 {
-                return entry.failure.is_some();
+    #[inline(always)]
+    pub fn hand_over<O: Output>(&mut self, table: &mut Table<Owner>, out: &mut O) -> bool {
+        while let Some(&entry) = self.entries.front() {
+            if entry.has_detail && self.front_error(table).is_some() {
+                return true;
             }
-            let name = match O::NAMING {
-                Naming::Nothing => 0,
-                Naming::Endpoint => owner.map_or(0, |owner| owner.link.context() as u64),
-                Naming::Source => owner.map_or(sys::FI_ADDR_NOTAVAIL, |owner| {
-                    owner.source(self.threading(), entry.sender)
-                }),
+            if out.room() == 0 {
+                break;
+            }
+            let name = match (O::NAMING, table.get(entry.owner).map(|row| &row.owner)) {
+                (Naming::Nothing, _) | (_, None) => 0,
+                (Naming::Endpoint, Some(owner)) => owner.endpoint as u64,
+                (Naming::Source, Some(Owner { sources: Sources::Unasked, .. })) => entry.source,
+                (Naming::Source, Some(owner)) => {
+                    owner.sources.find(match self.details.front().filter(|_| entry.has_detail) {
+                        Some(&Detail { about: About::Datagram(sender), .. }) => Some(sender),
+                        _ => None,
+                    })
+                }
             };
             out.push(entry.completion, name);
-            self.pop();
+            self.pop(table);
         }
         false
+    }
+
+    /// Gives back the memory of a peak that is over. Only closing leads here, so that steady
+    /// traffic allocates nothing.
+    pub fn shrink(&mut self) {
+        fn shrink<T>(queue: &mut VecDeque<T>) {
+            if queue.capacity() / 8 > queue.len().max(Backlog::SMALL / 8) {
+                queue.shrink_to(queue.len() * 2);
+            }
+        }
+        shrink(&mut self.entries);
+        shrink(&mut self.details);
+    }
+}
+
+fn failure_of(detail: &Detail, owner: &Owner) -> Option<Failure> {
+    let is_stranger =
+        || matches!(detail.about, About::Datagram(sender) if owner.sources.is_stranger(sender));
+    detail
+        .failure
+        .or_else(|| is_stranger().then(|| Failure::new(Error::ADDRNOTAVAIL, UNKNOWN_SOURCE)))
+}
+
+impl CompletionSink<Owner> for Backlog {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// It grows early, so that when memory runs out there is still room for what is outstanding.
+    fn make_room(&mut self) -> bool {
+        let spare = self.entries.len() / 2 + BATCH;
+        // Most CQs never have a backlog, and take no memory for one.
+        self.last_chance
+            || self.entries.len() < Self::SMALL
+            || self.entries.try_reserve(spare).is_ok()
+                && self.details.try_reserve(self.details.len() / 2 + Self::SMALL).is_ok()
+    }
+
+    /// Counts a finished operation, and queues its entry if it is owed one.
+    fn finish(
+        &mut self,
+        threading: Level,
+        index: QueueIndex,
+        owner: &mut Owner,
+        done: Finished<'_>,
+    ) {
+        let Finished { completion, failure, .. } = done;
+        if failure.is_some() && owner.hides_injects && (done.injected || completion.context == 0) {
+            return;
+        }
+        let about = match (&owner.sources, done.datagram) {
+            (Sources::Senders(senders), Some((wc, header))) => {
+                About::Datagram(Sender::new(wc, header, senders.ethernet))
+            }
+            _ if done.injected => About::Inject,
+            _ if done.unclaimed => About::Unclaimed,
+            _ => About::Operation,
+        };
+        let detail = Detail { failure, about };
+        // Remote CQ data has no other way to reach the program, and a stranger is an error.
+        if done.asked
+            || owner.reports_all
+            || completion.flags & sys::FI_REMOTE_CQ_DATA != 0
+            || failure_of(&detail, owner).is_some()
+        {
+            let needed = failure.is_some() || matches!(about, About::Datagram(_));
+            let source = sys::FI_ADDR_NOTAVAIL;
+            let entry = Entry { completion, source, owner: index, has_detail: needed };
+            self.push(owner, entry, needed.then_some(detail));
+        }
+        let outcome = if failure.is_some() { Outcome::Error } else { Outcome::Success };
+        owner.counters.count(threading, completion.flags, outcome);
+    }
+
+    fn fault(&mut self, owner: &Owner, fault: Fault) {
+        match (&owner.connection, fault) {
+            (None, _) => {}
+            (Some(connection), Fault::Send) if owner.connectionless => connection.resume_sending(),
+            (_, Fault::SendFlushed | Fault::Refused) if owner.connectionless => {}
+            (Some(connection), _) => connection.fail(),
+        }
     }
 }

@@ -1,38 +1,35 @@
-//! The direct path: a plain success is retired, and written straight into the program's buffer.
+//! The direct path: a plain success is retired, and becomes an entry with no stop in the backlog.
 //!
 //! Throughout, `None` means that nothing was done, and that a slower tier must take the completion.
+//! `emit` gets the entry and its name, if the operation is owed one.
 
-use super::entry::{Completion, Naming, Output};
+use super::output::{Naming, Output};
+use super::owner::Owner;
 use super::sources::Sources;
-use super::table::{Owner, Place, Queue, Table};
 use crate::base::lock::Threading;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::Wc;
+use crate::transport::completion::Completion;
+use crate::transport::poller::table::{Queue, Row, Table};
 use crate::transport::queue::WorkId;
 use crate::transport::queue::recv::{RecvQueue, RecvSlot, Slots};
 use crate::transport::queue::send::SendQueue;
+use crate::transport::queue::sent::SendSlot;
 
-impl Table {
+impl Table<Owner> {
     /// [`Self::deliver`] for the commonest completions, in few enough registers to need no stack.
     #[inline(always)]
-    pub fn deliver_simply<O: Output>(
-        &mut self,
-        threading: impl Threading,
-        wc: &Wc,
-        out: &mut O,
-    ) -> Option<()> {
-        let Place { queue, owner, .. } = self.succeeded(wc, WorkId(wc.wr_id).place())?;
+    pub fn deliver_simply<O: Output>(&mut self, wc: &Wc, emit: impl Emit) -> Option<()> {
+        let Row { queue, owner } = self.succeeded(wc, WorkId(wc.wr_id).queue())?;
         if let Queue::Send(queue) = queue {
-            return deliver_send(queue, owner, wc, out);
+            return deliver_send::<O>(queue, owner, wc, emit);
         }
         if wc.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
             return None;
         }
         match queue {
-            Queue::Recv(queue) => deliver_message::<false, _>(queue, owner, wc, out),
-            Queue::Datagram(queue) => {
-                deliver_datagram::<false, _>(threading, queue, owner, wc, out)
-            }
+            Queue::Recv(queue) => deliver_message::<false, O>(queue, owner, wc, emit),
+            Queue::Datagram(queue) => deliver_datagram::<false, O>(queue, owner, wc, emit),
             _ => None,
         }
     }
@@ -44,39 +41,44 @@ impl Table {
         wc: &Wc,
         out: &mut O,
     ) -> Option<()> {
-        let Place { queue, owner, .. } = self.succeeded(wc, self.place_of(wc)?)?;
+        let Row { queue, owner } = self.succeeded(wc, self.index_of(wc)?)?;
         if O::NAMING == Naming::Source && owner.sources.known_peer().is_none() {
             std::hint::cold_path();
-            owner.source(threading, None);
+            owner.sources.find(None);
         }
+        let emit = |completion, name| out.push(completion, name);
         match queue {
-            Queue::Send(queue) => deliver_send(queue, owner, wc, out),
-            Queue::Recv(queue) => deliver_message::<true, _>(queue, owner, wc, out),
-            Queue::Datagram(queue) => deliver_datagram::<true, _>(threading, queue, owner, wc, out),
-            Queue::Shared(queue) if owner.connectionless => {
-                deliver_datagram::<true, _>(threading, &mut queue.enter(threading), owner, wc, out)
+            Queue::Send(queue) => deliver_send::<O>(queue, owner, wc, emit),
+            Queue::Recv(queue) => deliver_message::<true, O>(queue, owner, wc, emit),
+            Queue::Datagram(queue) => deliver_datagram::<true, O>(queue, owner, wc, emit),
+            Queue::Shared(shared) if owner.connectionless => {
+                deliver_datagram::<true, O>(&mut shared.receives.enter(threading), owner, wc, emit)
             }
-            Queue::Shared(queue) => {
-                deliver_message::<true, _>(&mut queue.enter(threading), owner, wc, out)
+            Queue::Shared(shared) => {
+                deliver_message::<true, O>(&mut shared.receives.enter(threading), owner, wc, emit)
             }
             Queue::Vacant => None,
         }
     }
 }
 
+pub trait Emit: FnOnce(Completion, u64) {}
+
+impl<F: FnOnce(Completion, u64)> Emit for F {}
+
 /// `DATA` says whether the receive may have brought remote CQ data.
 #[inline(always)]
 fn received<const DATA: bool>(slot: &RecvSlot, wc: &Wc) -> Completion {
     match DATA {
-        true => Completion::of_receive(slot, wc),
-        false => Completion { len: wc.byte_len, ..Completion::of_unused(slot) },
+        true => Completion::of_receive(slot.context, wc),
+        false => Completion::of_message(slot.context, wc.byte_len),
     }
 }
 
 /// The name of an entry that has no source.
 #[inline(always)]
 fn unsourced<O: Output>(owner: &Owner) -> u64 {
-    if O::NAMING == Naming::Endpoint { owner.link.context() as u64 } else { sys::FI_ADDR_NOTAVAIL }
+    if O::NAMING == Naming::Endpoint { owner.endpoint as u64 } else { sys::FI_ADDR_NOTAVAIL }
 }
 
 #[inline(always)]
@@ -84,13 +86,13 @@ fn deliver_send<O: Output>(
     queue: &mut SendQueue,
     owner: &Owner,
     wc: &Wc,
-    out: &mut O,
+    emit: impl Emit,
 ) -> Option<()> {
     let sequence = WorkId(wc.wr_id).key();
     queue.ring.retire(sequence);
     let slot = *queue.ring.slot(sequence);
-    if slot.is_wanted() {
-        out.push(Completion::of_send(&slot), unsourced::<O>(owner));
+    if slot.has(SendSlot::WANTED) {
+        emit(slot.completion(), unsourced::<O>(owner));
     }
     Some(())
 }
@@ -100,47 +102,34 @@ fn deliver_message<const DATA: bool, O: Output>(
     queue: &mut RecvQueue<impl Slots>,
     owner: &Owner,
     wc: &Wc,
-    out: &mut O,
+    emit: impl Emit,
 ) -> Option<()> {
     let (key, slot) = queue.slots.find(WorkId(wc.wr_id))?;
     let source = if O::NAMING == Naming::Source { Some(owner.sources.known_peer()?) } else { None };
     let completion = received::<DATA>(slot, wc);
     queue.slots.release(key);
-    out.stage(completion);
-    out.commit(source.unwrap_or_else(|| unsourced::<O>(owner)));
+    emit(completion, source.unwrap_or_else(|| unsourced::<O>(owner)));
     Some(())
 }
 
 #[inline(always)]
 fn deliver_datagram<const DATA: bool, O: Output>(
-    threading: impl Threading,
     queue: &mut RecvQueue<impl Slots>,
     owner: &Owner,
     wc: &Wc,
-    out: &mut O,
+    emit: impl Emit,
 ) -> Option<()> {
     let (key, slot) = queue.slots.find(WorkId(wc.wr_id))?;
-    let len = Some(wc.byte_len.wrapping_sub(queue.hidden)).filter(|&len| len <= slot.len)?;
-    // Written first, so that it takes up no registers during the lookup.
-    out.stage(Completion { len, ..received::<DATA>(slot, wc) });
-    let name = name_datagram::<O>(threading, owner, slot, wc)?;
-    queue.slots.release(key);
-    out.commit(name);
-    Some(())
-}
-
-#[inline(always)]
-fn name_datagram<O: Output>(
-    threading: impl Threading,
-    owner: &Owner,
-    slot: &RecvSlot,
-    wc: &Wc,
-) -> Option<u64> {
-    match &owner.sources {
+    let name = match &owner.sources {
         Sources::Senders(senders) if O::NAMING == Naming::Source => {
-            senders.try_find(threading, wc, slot.header.bytes())
+            senders.try_find(wc, queue.header(key, slot)?)?
         }
-        Sources::Senders(senders) if senders.strict => None,
-        _ => Some(unsourced::<O>(owner)),
-    }
+        Sources::Senders(senders) if senders.strict => return None,
+        _ => unsourced::<O>(owner),
+    };
+    let len = Some(wc.byte_len.wrapping_sub(queue.hidden)).filter(|&len| len <= slot.len)?;
+    let completion = Completion { len: len as usize, ..received::<DATA>(slot, wc) };
+    queue.slots.release(key);
+    emit(completion, name);
+    Some(())
 }

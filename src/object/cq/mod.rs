@@ -1,25 +1,25 @@
-//! The completion queue. It owns the work queues that complete on it, under one lock.
+//! The completion queue: a poller for the work queues that complete on it, a backlog, and the
+//! endpoints that it drives.
 //!
 //! A read polls a batch and writes each plain success straight into the program's buffer. Anything
 //! else, and all that follows it, goes through the backlog, which is read first; so order is kept.
 
 mod backlog;
-mod devices;
 mod direct;
-pub mod entry;
-pub mod lane;
+pub mod handle;
+pub mod in_use;
+pub mod output;
+pub mod owner;
 pub mod read;
-pub mod set;
+pub mod sleep;
 pub mod sources;
 mod state;
-pub mod table;
+pub mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use self::backlog::Backlog;
-use self::devices::Devices;
-use self::entry::{Completion, Failure, UNKNOWN_SOURCE};
+use self::backlog::{About, Backlog};
 use self::state::State;
 use crate::base::error::{Error, Result};
 use crate::base::lock::{Guard, Level, Lock};
@@ -28,12 +28,22 @@ use crate::ffi::os::wait::{Wait, Watch};
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::CompletionChannel;
 use crate::object::domain::Domain;
+use crate::object::progress::{Membership, ProgressSet, ProgressSource};
+use crate::proto::addr::Address;
+use crate::transport::completion::{Completion, Failure, UNKNOWN_SOURCE};
+use crate::transport::poller::Poller;
+use crate::transport::poller::devices::CqPlan;
 
 pub struct Cq {
+    /// First, so that they go before the channel.
+    _watches: Vec<Watch>,
     state: Lock<State>,
+    driven: Arc<ProgressSet>,
+    /// The backlog admitted nothing more when a writer last looked.
+    congested: AtomicBool,
     pub wait: Arc<Wait>,
     /// A blocking read's `cond` is a threshold.
-    pub has_threshold: bool,
+    has_threshold: bool,
     /// How often `fi_cq_signal` has been called, and the count at which a read last obeyed it.
     signals: AtomicU32,
     obeyed: AtomicU32,
@@ -61,7 +71,11 @@ impl Cq {
         if attr.wait_obj != sys::FI_WAIT_NONE && attr.wait_cond > sys::FI_CQ_COND_THRESHOLD {
             return Err(refuse!(FI_LOG_CQ, Error::INVAL, "no wait condition {}", attr.wait_cond));
         }
-        Self::new(domain, attr, true)
+        let mut cq = Self::new(domain, attr, true)?;
+        if cq.wait.can_block() {
+            cq._watches = cq.watch(&cq.wait)?;
+        }
+        Ok(cq)
     }
 
     /// A CQ for an endpoint's direction that the program bound none to.
@@ -73,11 +87,19 @@ impl Cq {
         let wait = Wait::new(attr.wait_obj)?;
         let most = domain.device().max_cqe.max(1) as u32;
         let size = if attr.size == 0 { 1024 } else { attr.size.min(Self::MOST_AT_FIRST) };
-        let vector = if attr.flags & sys::FI_AFFINITY != 0 { attr.signaling_vector } else { 0 };
-        let devices = Devices::new((size as u32).min(most), most, vector);
-        let backlog = Backlog::new(domain, readable.then(|| Arc::clone(&wait)));
+        let poller = Poller::new(CqPlan {
+            context: Arc::clone(domain.pd.context()),
+            initial: (size as u32).min(most),
+            most,
+            vector: if attr.flags & sys::FI_AFFINITY != 0 { attr.signaling_vector } else { 0 },
+            resizes: domain.resizes_cq(),
+        });
+        let backlog = Backlog::new(readable.then(|| Arc::clone(&wait)), attr.size);
         Ok(Self {
-            state: Lock::new(State::new(backlog, devices)),
+            _watches: Vec::new(),
+            state: Lock::new(State::new(poller, backlog)),
+            driven: ProgressSet::new(domain.threading, Some(&wait)),
+            congested: AtomicBool::new(false),
             wait,
             has_threshold: attr.wait_cond == sys::FI_CQ_COND_THRESHOLD,
             signals: AtomicU32::new(0),
@@ -86,127 +108,88 @@ impl Cq {
         })
     }
 
-    fn enter(&self) -> Guard<'_, State, Level> {
+    /// Enters for a control call.
+    fn control(&self) -> Guard<'_, State, Level> {
         self.state.enter(self.domain.threading)
     }
 
-    fn channel(&self, state: &mut State) -> Result<Arc<CompletionChannel>> {
-        if let Some((_, channel)) = &state.channel {
-            return Ok(Arc::clone(channel));
-        }
-        let channel = CompletionChannel::new(self.domain.pd.context())?;
-        state.channel = Some((self.watches(&channel, &self.wait)?, Arc::clone(&channel)));
-        Ok(channel)
-    }
-
-    fn watches(&self, channel: &CompletionChannel, wait: &Arc<Wait>) -> Result<[Watch; 2]> {
-        Ok([wait.watch(channel.fd())?, self.domain.monitor.watch(wait)?])
-    }
-
-    /// Has this CQ's descriptors wake `wait`'s sleepers too.
-    fn watch(&self, wait: &Arc<Wait>) -> Result<[Watch; 2]> {
-        let channel = self.channel(&mut self.enter())?;
-        self.watches(&channel, wait)
+    /// Has each read drive `source`, and each sleeper wake for it. It also needs a
+    /// [`writer::CqWriter`], without which reads take a path that drives nothing.
+    pub fn drive(&self, source: Arc<dyn ProgressSource>) -> Result<Membership> {
+        self.driven.add(source)
     }
 
     /// Shows the oldest entry to `copy` if it is an error, and removes it unless `peek` is set.
-    pub fn read_error(&self, peek: bool, copy: impl FnOnce(ErrorEntry<'_>)) -> Result<()> {
-        let state = &mut *self.enter();
-        state.ring_all_doorbells();
-        let polled = state.collect(1);
-        let Some((entry, owner)) = state.backlog.front(&state.table) else {
+    pub fn read_error(
+        &self,
+        threading: Level,
+        peek: bool,
+        copy: impl FnOnce(ErrorEntry<'_>),
+    ) -> Result<()> {
+        let state = &mut *self.state.enter(threading);
+        let polled = state.collect(threading, 1);
+        let Some((completion, failure, about, endpoint)) =
+            state.backlog.front_error(&mut state.poller.table)
+        else {
             return polled.and(Err(Error::AGAIN));
         };
-        let failure = entry.failure.ok_or(Error::AGAIN)?;
-        let data = match (entry.sender, failure.vendor_error) {
-            (Some(sender), _) if failure.status == UNKNOWN_SOURCE => {
-                state.lent = sender.address(&self.domain.port).to_bytes();
-                &mut state.lent[..]
-            }
-            (_, Some(code)) => {
-                state.lent[..4].copy_from_slice(&code.to_ne_bytes());
-                &mut state.lent[..4]
-            }
-            _ => &mut state.lent[..0],
+        let mut lend = |bytes: &[u8]| {
+            state.lent[..bytes.len()].copy_from_slice(bytes);
+            bytes.len()
         };
-        let endpoint = owner.map_or(0, |owner| owner.link.context());
-        copy(ErrorEntry { completion: entry.completion, failure, data, endpoint });
+        let len = match (about, failure.vendor_error) {
+            // rxm keeps the pointer, and follows it when this CQ may have gone.
+            _ if self.domain.under_rxm() => 0,
+            (About::Stranger(address), _) => lend(&address.to_bytes()),
+            (About::Datagram(sender), _) if failure.status == UNKNOWN_SOURCE => {
+                lend(&Address::Ud(sender.address(&self.domain.port)).to_bytes())
+            }
+            (_, code) => code.map_or(0, |code| lend(&code.to_ne_bytes())),
+        };
+        copy(ErrorEntry { completion, failure, data: &mut state.lent[..len], endpoint });
         if !peek {
-            state.backlog.pop();
+            state.backlog.pop(&mut state.poller.table);
             state.refresh();
+            self.congested.store(!state.backlog.admits(), Relaxed);
         }
         Ok(())
     }
+}
 
-    /// Takes in whatever has completed, for a counter or a full shared receive context.
-    fn progress(&self) {
-        let mut state = self.enter();
-        state.ring_all_doorbells();
+/// Counters and shared receive contexts drive the work queues of a CQ, and not what it drives.
+impl ProgressSource for Cq {
+    fn progress(&self, threading: Level) {
+        let mut state = self.state.enter(threading);
         // The next read of the CQ reports a device that cannot be polled.
-        let _ = state.collect(usize::MAX);
-        state.tick(&self.domain.monitor);
+        let _ = state.collect(threading, usize::MAX);
+        state.tick(threading, &self.domain.monitor);
     }
 
-    /// Consumes notifications, asks for the next, and takes in what completed before that.
-    fn arm(&self, sleepers: &Wait) -> Result<()> {
-        let state = &mut *self.enter();
-        let Some((_, channel)) = &state.channel else { return Ok(()) };
+    fn reap(&self, threading: Level) {
+        if self.state.enter(threading).backlog.admits() {
+            self.progress(threading);
+        }
+    }
+
+    fn arm(&self, threading: Level, sleepers: &Wait) -> Result<()> {
+        let state = &mut *self.state.enter(threading);
+        let Some(channel) = state.channel.clone() else { return Ok(()) };
         let monitor = &self.domain.monitor;
         monitor.read();
+        state.check_device(threading, monitor);
         if monitor.failed() {
             sleepers.retire(channel.fd());
-            state.check_device(monitor);
             return Ok(());
         }
         channel.drain();
-        (0..state.devices.len()).try_for_each(|index| state.devices.get(index).arm())?;
-        state.ring_all_doorbells();
-        state.collect(usize::MAX)
+        state.poller.devices.arm()?;
+        state.collect(threading, usize::MAX)
     }
 
-    /// `fi_trywait`.
-    pub fn prepare_to_sleep(&self) -> Result<()> {
-        self.wait.rearm();
-        self.arm(&self.wait)?;
-        if self.enter().backlog.len() == 0 { Ok(()) } else { Err(Error::AGAIN) }
+    fn watch(&self, wait: &Arc<Wait>) -> Result<Vec<Watch>> {
+        let slot = &mut self.control().channel;
+        let channel =
+            slot.take().map_or_else(|| CompletionChannel::new(self.domain.pd.context()), Ok)?;
+        Ok(vec![wait.watch(slot.insert(channel).fd())?, self.domain.monitor.watch(wait)?])
     }
-
-    pub fn signal(&self) {
-        self.signals.fetch_add(1, SeqCst);
-        self.wait.ring();
-    }
-
-    /// Waits for `threshold` entries, an error entry, the end of the time or a signal, and then
-    /// reads what there is. A signal that found nobody waiting ends the next wait.
-    pub fn read_blocking(
-        &self,
-        threshold: usize,
-        timeout: i32,
-        read: impl Fn() -> Result<usize>,
-    ) -> Result<usize> {
-        self.wait.require_blocking()?;
-        // Arming takes system calls, so a read that can do without goes first.
-        let quick = || if threshold <= 1 { read() } else { Err(Error::AGAIN) };
-        let obeyed = self.obeyed.load(SeqCst);
-        let attempt = || {
-            let signals = self.signals.load(SeqCst);
-            if signals != obeyed {
-                self.obeyed.store(signals, SeqCst);
-                return Err(Error::INTR);
-            }
-            or_if_empty(quick(), || {
-                self.arm(&self.wait)?;
-                let ready = {
-                    let State { backlog, table, .. } = &*self.enter();
-                    backlog.len() >= threshold || backlog.has_failure(table)
-                };
-                if ready { read() } else { Err(Error::AGAIN) }
-            })
-        };
-        or_if_empty(or_if_empty(quick(), || self.wait.retry(timeout, attempt)), &read)
-    }
-}
-
-fn or_if_empty(first: Result<usize>, second: impl FnOnce() -> Result<usize>) -> Result<usize> {
-    if first == Err(Error::AGAIN) { second() } else { first }
 }

@@ -5,13 +5,15 @@
 //! 3. the backlog.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Cq;
-use super::entry::Output;
-use super::state::{BATCH, State};
+use super::output::Output;
+use super::state::State;
 use crate::base::error::{Error, Result};
-use crate::base::lock::Threading;
+use crate::base::lock::{Level, Threading};
 use crate::base::log::refuse;
+use crate::transport::poller::{BATCH, Poller};
 
 /// What came of the first tier.
 pub enum Attempt {
@@ -27,13 +29,14 @@ pub enum Attempt {
 impl Cq {
     /// The first tier. It cannot panic.
     #[inline(always)]
-    pub fn try_read(&self, threading: impl Threading, out: &mut impl Output) -> Attempt {
+    pub fn try_read<O: Output>(&self, threading: impl Threading, out: &mut O) -> Attempt {
         let asked = out.room();
         if asked.wrapping_sub(1) >= BATCH {
             return Attempt::Declined;
         }
         let Some(mut state) = self.state.try_enter(threading) else { return Attempt::Declined };
-        let State { direct: Some(device), batch, table, idle, .. } = &mut *state else {
+        let State { poller, idle, .. } = &mut *state;
+        let Poller { direct: Some(device), batch, table, .. } = poller else {
             return Attempt::Declined;
         };
         let first = batch.as_ptr().addr();
@@ -46,11 +49,13 @@ impl Cq {
             }
             Ok(mut rest) => {
                 while let [wc, later @ ..] = rest {
-                    if table.deliver_simply(threading, wc, out).is_none() {
+                    // SAFETY: there was room for all that were polled, and each emits at most once.
+                    let emit = |completion, name| unsafe { out.push_unchecked(completion, name) };
+                    if table.deliver_simply::<O>(wc, emit).is_none() {
                         std::hint::cold_path();
                         let start = (rest.as_ptr().addr() - first) / size_of_val(wc);
                         let left = rest.len();
-                        state.leave(start..start + left);
+                        poller.leave(start..start + left);
                         return Attempt::Unfinished(left);
                     }
                     rest = later;
@@ -64,61 +69,101 @@ impl Cq {
         }
     }
 
-    /// Reads from the second tier on.
+    /// Drives the endpoints that complete in software, and reads from the second tier on.
+    #[inline(always)]
     pub fn read(&self, threading: impl Threading, mut out: impl Output) -> Result<usize> {
+        self.driven.progress(threading);
         let state = &mut *self.state.enter(threading);
+        if state.poller.devices.len() > 0 {
+            return self.read_devices(threading, state, out);
+        }
+        if state.backlog.is_empty() {
+            return Err(Error::AGAIN);
+        }
+        self.hand_over(state, &mut out)
+    }
+
+    /// The second tier.
+    #[inline(never)]
+    fn read_devices(
+        &self,
+        threading: impl Threading,
+        state: &mut State,
+        mut out: impl Output,
+    ) -> Result<usize> {
         // If the first tier has only just polled, what it left is enough.
-        let mut dry = !state.unsettled.is_empty();
+        let mut dry = !state.poller.unsettled.is_empty();
         loop {
-            let Range { start, end } = state.unsettled;
-            let batch = &state.batch[start..end.min(start.saturating_add(out.room()))];
+            let Poller { unsettled, batch, table, .. } = &mut state.poller;
+            let Range { start, end } = *unsettled;
+            // Entries that software wrote since the poll come first.
+            let room = if state.backlog.is_empty() { out.room() } else { 0 };
+            let batch = &batch[start..end.min(start.saturating_add(room))];
             let stuck =
-                batch.iter().position(|wc| state.table.deliver(threading, wc, &mut out).is_none());
-            state.unsettled.start += stuck.unwrap_or(batch.len());
+                batch.iter().position(|wc| table.deliver(threading, wc, &mut out).is_none());
+            unsettled.start += stuck.unwrap_or(batch.len());
             if stuck.is_some() {
-                return self.read_backlog(state, out);
+                return self.read_backlog(threading.level(), state, out);
             }
-            if state.direct.is_none() {
+            if state.poller.direct.is_none() {
                 state.refresh();
             }
             if out.written() > 0 && (dry || out.room() == 0) {
                 return Ok(out.written());
             }
             let asked = out.room().min(BATCH);
-            let device = state.direct.as_ref().filter(|_| asked > 0);
-            match device.map(|device| device.poll(&mut state.batch[..asked]).map(<[_]>::len)) {
+            let Poller { direct, batch, unsettled, .. } = &mut state.poller;
+            let device = direct.as_ref().filter(|_| asked > 0);
+            match device.map(|device| device.poll(&mut batch[..asked]).map(<[_]>::len)) {
                 Some(Ok(0)) if out.written() == 0 => {
-                    state.tick(&self.domain.monitor);
+                    state.tick(threading.level(), &self.domain.monitor);
                     return Err(Error::AGAIN);
                 }
-                Some(Ok(polled)) => (state.unsettled, dry) = (0..polled, polled < asked),
-                Some(Err(_)) | None => return self.read_backlog(state, out),
+                Some(Ok(polled)) => (*unsettled, dry) = (0..polled, polled < asked),
+                Some(Err(_)) | None => return self.read_backlog(threading.level(), state, out),
             }
         }
     }
 
     /// The third tier.
     #[inline(never)]
-    fn read_backlog(&self, state: &mut State, mut out: impl Output) -> Result<usize> {
-        state.ring_all_doorbells();
+    fn read_backlog(
+        &self,
+        threading: Level,
+        state: &mut State,
+        mut out: impl Output,
+    ) -> Result<usize> {
+        let monitor = &self.domain.monitor;
         // A read of no entries is how programs ask for progress alone.
-        let polled =
-            state.collect(if out.room() + out.written() == 0 { usize::MAX } else { out.room() });
-        if state.backlog.len() == 0 {
+        let enough = if out.room() + out.written() == 0 { usize::MAX } else { out.room() };
+        let polled = state.collect(threading, enough);
+        if state.backlog.is_empty() {
             match polled {
-                Ok(()) => state.tick(&self.domain.monitor),
-                Err(_) => self.domain.monitor.read(),
+                Ok(()) => state.tick(threading, monitor),
+                Err(_) => monitor.read(),
             }
-            state.check_device(&self.domain.monitor);
+            state.check_device(threading, monitor);
         }
-        let error_is_next = state.backlog.hand_over(&state.table, &mut out);
+        let read = self.hand_over(state, &mut out);
         state.refresh();
-        match (out.written(), polled) {
-            (0, _) if error_is_next => Err(Error::AVAIL),
-            (0, _) if state.backlog.len() > 0 => Ok(0),
-            (0, Ok(())) => Err(Error::AGAIN),
-            (0, Err(error)) => Err(refuse!(FI_LOG_CQ, error, "the device failed to poll a CQ")),
-            (written, _) => Ok(written),
+        match (read, polled) {
+            (Err(Error::AGAIN), Err(error)) => {
+                Err(refuse!(FI_LOG_CQ, error, "the device failed to poll a CQ"))
+            }
+            _ => read,
+        }
+    }
+
+    #[inline(always)]
+    fn hand_over(&self, state: &mut State, out: &mut impl Output) -> Result<usize> {
+        let error_is_next = state.backlog.hand_over(&mut state.poller.table, out);
+        if self.congested.load(Relaxed) {
+            self.congested.store(!state.backlog.admits(), Relaxed);
+        }
+        match out.written() {
+            0 if error_is_next => Err(Error::AVAIL),
+            0 if state.backlog.is_empty() => Err(Error::AGAIN),
+            written => Ok(written),
         }
     }
 }

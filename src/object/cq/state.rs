@@ -1,177 +1,98 @@
-//! What a CQ's lock guards, and the slow paths over it: polling ahead, held chains, a dead device.
+//! What a CQ's lock guards, and the slow paths over it. Each leaves the direct path open or closed
+//! as it should be.
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
 
 use super::backlog::Backlog;
-use super::devices::Devices;
-use super::entry::Failure;
-use super::table::{Queue, Table};
+use super::owner::Owner;
 use crate::base::error::Result;
+use crate::base::lock::Level;
 use crate::device::events::AsyncEvents;
-use crate::ffi::os::wait::Watch;
-use crate::ffi::sys;
-use crate::ffi::verbs::cq::{CompletionChannel, DeviceCq, Wc};
-use crate::ffi::verbs::send::Prebuilt;
+use crate::ffi::verbs::cq::CompletionChannel;
+use crate::transport::poller::Poller;
+use crate::transport::queue::QueueIndex;
 
-/// The most completions that one poll takes.
-pub const BATCH: usize = 64;
+/// The longest `err_data`, which is an address.
+const ERROR_DATA: usize = 64;
 
 pub struct State {
-    /// The device CQ, while a read can go straight from it to the program: it is the only one, no
-    /// chain is held, and nothing polled earlier is waiting.
-    pub direct: Option<Arc<DeviceCq>>,
-    /// Where `direct` is kept meanwhile, so that no reference count changes on the data path.
-    parked: Option<Arc<DeviceCq>>,
     /// Counts reads that found nothing. Each time it wraps, the device's health is checked.
     pub idle: u8,
-    pub table: Table,
-    /// One for all its send queues, so that it stays in the cache.
-    pub request: Prebuilt,
-    pub batch: [Wc; BATCH],
-    /// The part of `batch` that a read polled but did not get through. It comes before anything
-    /// that is polled later, and nothing joins the backlog while it waits.
-    pub unsettled: Range<usize>,
+    pub poller: Poller<Owner>,
     pub backlog: Backlog,
-    /// The places of send queues that hold a chain.
-    pub held: Vec<u32>,
-    pub devices: Devices,
-    /// The device CQ to poll first, so that none starves.
-    turn: usize,
-    /// Opened with the first device CQ, even if this CQ cannot wait: a counter may.
-    pub channel: Option<([Watch; 2], Arc<CompletionChannel>)>,
+    /// How many endpoints write entries in software.
+    pub writers: usize,
+    /// Only if someone can sleep: on this CQ, or on a counter that follows it.
+    pub channel: Option<Arc<CompletionChannel>>,
+    /// Send queues that waited for their peer during another's close: at which request, since when.
+    pub stalled: FxHashMap<QueueIndex, (u32, Instant)>,
     /// The `err_data` that the last `fi_cq_readerr` lent out.
-    pub lent: [u8; 32],
-    /// The device has failed, and everything outstanding has been cancelled.
-    pub dead: bool,
+    pub lent: [u8; ERROR_DATA],
+    /// [`AsyncEvents::failed_srqs`] when it was last looked at.
+    failed_srqs: u32,
 }
 
 impl State {
-    pub fn new(backlog: Backlog, devices: Devices) -> Self {
-        Self {
-            direct: None,
-            parked: None,
-            idle: 0,
-            table: Table::default(),
-            request: Prebuilt::new(),
-            batch: [Wc::default(); BATCH],
-            unsettled: 0..0,
-            backlog,
-            held: Vec::new(),
-            devices,
-            turn: 0,
-            channel: None,
-            lent: [0; _],
-            dead: false,
-        }
+    pub fn new(poller: Poller<Owner>, backlog: Backlog) -> Self {
+        let (idle, writers, channel, stalled, failed_srqs) = Default::default();
+        Self { idle, poller, backlog, writers, channel, stalled, lent: [0; _], failed_srqs }
     }
 
-    /// Opens or closes the direct path. Every slow path ends with this.
     pub fn refresh(&mut self) {
-        let open = self.unsettled.is_empty()
-            && self.devices.len() == 1
-            && self.held.is_empty()
-            && self.backlog.len() == 0
-            && !self.dead;
-        let device = self.direct.take().or_else(|| self.parked.take());
-        if open {
-            self.direct = device.or_else(|| Some(Arc::clone(self.devices.get(0))));
-        } else {
-            self.parked = device;
-        }
+        self.poller.refresh(self.backlog.is_empty() && self.writers == 0);
     }
 
-    /// Leaves the end of a batch to a slower path, which closes the direct one.
-    #[inline(always)]
-    pub fn leave(&mut self, unsettled: Range<usize>) {
-        self.unsettled = unsettled;
-        std::mem::swap(&mut self.direct, &mut self.parked);
-    }
-
-    fn settle(&mut self) {
-        let batch = &self.batch[std::mem::take(&mut self.unsettled)];
-        batch.iter().for_each(|wc| self.backlog.settle(&mut self.table, wc));
-    }
-
-    /// Polls into the backlog until it holds `enough` entries or the device has no more.
-    pub fn collect(&mut self, enough: usize) -> Result<()> {
-        self.settle();
-        let count = if self.dead { 0 } else { self.devices.len() };
-        let mut result = Ok(());
-        for _ in 0..count {
-            self.turn = if self.turn + 1 < count { self.turn + 1 } else { 0 };
-            while self.backlog.len() < enough {
-                let asked = (enough - self.backlog.len()).min(BATCH);
-                let polled = self.devices.get(self.turn).poll(&mut self.batch[..asked]);
-                let polled = polled.inspect_err(|&error| result = Err(error)).map_or(0, <[_]>::len);
-                self.unsettled = 0..polled;
-                self.settle();
-                if polled < asked {
-                    break;
-                }
-            }
-            if self.backlog.len() >= enough {
-                break;
-            }
-        }
+    /// Rings every doorbell, and polls into the backlog until that holds `enough` entries.
+    pub fn collect(&mut self, threading: Level, enough: usize) -> Result<()> {
+        self.poller.ring_doorbells(threading, &mut self.backlog);
+        let result = self.poller.collect(threading, &mut self.backlog, enough);
         self.refresh();
         result
     }
 
-    /// Posts one queue's held chain. Operations that the device refuses were accepted earlier, so
-    /// they get error entries; a connection ends, as later ones must not overtake them.
-    pub fn ring_doorbell(&mut self, place: u32) {
-        self.settle();
-        self.held.retain(|&other| other != place);
-        if let Some((Queue::Send(queue), ..)) = self.table.get(place)
-            && let Err((error, refused)) = queue.ring_doorbell()
-        {
-            // What has completed comes first. The next read reports a poll that fails.
-            let _ = self.collect(usize::MAX);
-            let Some((_, owner, origin)) = self.table.get(place) else { return };
-            let failure = Some(Failure::new(error, sys::IBV_WC_LOC_QP_OP_ERR));
-            for slot in refused {
-                self.backlog.finish_send(owner, origin, &slot, failure);
-            }
-            if !owner.connectionless {
-                owner.link.fail();
-            }
-        }
+    /// Runs `step` on what will be lost unless it is taken now, however short memory is.
+    pub fn salvage<T>(&mut self, step: impl FnOnce(&mut Poller<Owner>, &mut Backlog) -> T) -> T {
+        self.backlog.last_chance = true;
+        let result = step(&mut self.poller, &mut self.backlog);
+        self.backlog.last_chance = false;
         self.refresh();
+        result
     }
 
-    pub fn ring_all_doorbells(&mut self) {
-        while let Some(&place) = self.held.last() {
-            self.ring_doorbell(place);
-        }
+    /// Takes in all that the device has completed, for a queue that is about to go.
+    pub fn collect_all(&mut self, threading: Level) -> Result<()> {
+        self.salvage(|poller, backlog| {
+            poller.ring_doorbells(threading, backlog);
+            poller.collect(threading, backlog, usize::MAX)
+        })
     }
 
-    /// If the device has failed, cancels everything: it will complete nothing more.
-    pub fn check_device(&mut self, monitor: &AsyncEvents) {
+    /// Cancels what a failed device or shared receive queue will never complete.
+    pub fn check_device(&mut self, threading: Level, monitor: &AsyncEvents) {
+        let failed_srqs = monitor.failed_srqs();
         if monitor.failed() {
-            self.ring_all_doorbells();
-            // Whatever did complete is still good; a poll that fails changes nothing.
-            let _ = self.collect(usize::MAX);
-            self.dead = true;
-            (0..self.table.len())
-                .for_each(|place| self.backlog.cancel(&mut self.table, place, true));
-            self.refresh();
+            self.salvage(|poller, backlog| poller.abandon(threading, backlog));
+        } else if std::mem::replace(&mut self.failed_srqs, failed_srqs) != failed_srqs {
+            self.salvage(|poller, backlog| poller.abandon_failed_srqs(threading, backlog));
         }
     }
 
     /// Notes a poll that found nothing.
     #[inline(always)]
-    pub fn tick(&mut self, monitor: &AsyncEvents) {
+    pub fn tick(&mut self, threading: Level, monitor: &AsyncEvents) {
         self.idle = self.idle.wrapping_add(1);
         // A read's first tier counts too, and hands over at zero.
         if self.idle <= 1 {
-            self.check_up(monitor);
+            self.check_up(threading, monitor);
         }
     }
 
     #[cold]
-    fn check_up(&mut self, monitor: &AsyncEvents) {
+    fn check_up(&mut self, threading: Level, monitor: &AsyncEvents) {
         monitor.read_if_due();
-        self.check_device(monitor);
+        self.check_device(threading, monitor);
     }
 }

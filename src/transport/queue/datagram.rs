@@ -7,9 +7,10 @@
 
 use std::sync::Arc;
 
+use crate::base::alloc::try_boxed_slice;
 use crate::base::error::Result;
 use crate::ffi::verbs::Pd;
-use crate::ffi::verbs::buffer::{Arena, Buffer, Buffers};
+use crate::ffi::verbs::buffer::{Arena, Buffer, Span, Spans};
 use crate::proto::addr::sender::GRH_LEN;
 
 /// The largest MTU that a port can have.
@@ -18,16 +19,13 @@ const MAX_DATAGRAM: usize = 4096;
 pub struct DatagramBuffers {
     /// The program's buffers include the header.
     pub prefixed: bool,
-    /// Shared by all receives: nothing reads it.
-    pub scratch: Buffer,
-    /// One piece for each receive: its header, or if bouncing its whole datagram.
-    pieces: Buffer,
+    /// Scratch, then a piece for each receive: its header, or if bouncing its whole datagram.
+    arena: Arena,
     piece_len: usize,
     /// Keys are folded onto a power of two of pieces.
     key_mask: u32,
     /// If bouncing, the program's buffers for each piece.
     targets: Box<[Vec<Buffer>]>,
-    _arena: Arena,
 }
 
 impl DatagramBuffers {
@@ -45,16 +43,18 @@ impl DatagramBuffers {
         let count = depth.next_power_of_two() as usize;
         let bounces = Self::bounces_with(sges);
         let piece_len = if bounces { GRH_LEN + MAX_DATAGRAM } else { GRH_LEN };
-        let arena = Arena::new(pd, MAX_DATAGRAM + count * piece_len)?;
         Ok(Self {
             prefixed,
-            scratch: arena.all().part(0, MAX_DATAGRAM),
-            pieces: arena.all().part(MAX_DATAGRAM, usize::MAX),
+            arena: Arena::new(pd, MAX_DATAGRAM + count * piece_len)?,
             piece_len,
             key_mask: count as u32 - 1,
-            targets: vec![Vec::new(); if bounces { count } else { 0 }].into(),
-            _arena: arena,
+            targets: try_boxed_slice(if bounces { count } else { 0 }, |_| Vec::new())?,
         })
+    }
+
+    /// Shared by all receives: nothing reads it.
+    pub fn scratch(&self) -> Span<'_> {
+        self.arena.all().part(0, MAX_DATAGRAM)
     }
 
     #[inline(always)]
@@ -69,19 +69,28 @@ impl DatagramBuffers {
     }
 
     #[inline(always)]
-    pub fn piece(&self, key: u32) -> Buffer {
-        self.pieces.part((key & self.key_mask) as usize * self.piece_len, self.piece_len)
+    pub fn piece(&self, key: u32) -> Span<'_> {
+        let offset = MAX_DATAGRAM + (key & self.key_mask) as usize * self.piece_len;
+        self.arena.all().part(offset, self.piece_len)
     }
 
-    /// What to post for the program's `buffers`. The header lands at the start of the first.
-    pub fn arrange(&mut self, key: u32, buffers: &[Buffer]) -> Buffers {
+    /// Whether the header of a receive into `buffers` lands in the first of them, not in its piece.
+    pub fn lands_in_prefix(&self, buffers: &[Buffer]) -> bool {
+        self.prefixed && !self.bounces() && !buffers.is_empty()
+    }
+
+    /// What to post for the program's `buffers`.
+    pub fn arrange(&mut self, key: u32, buffers: &[Buffer]) -> Result<Spans<'_>> {
         if let Some(targets) = self.targets.get_mut((key & self.key_mask) as usize) {
             targets.clear();
+            targets.try_reserve(buffers.len())?;
             targets.extend(buffers);
-            return Buffers::from_iter([self.piece(key)]);
+            return Ok(Spans::from_iter([self.piece(key)]));
         }
-        let header = (!self.prefixed || buffers.is_empty()).then(|| self.piece(key));
-        header.into_iter().chain(buffers.iter().copied()).chain([self.scratch]).collect()
+        let mut spans = Spans::from_iter((!self.lands_in_prefix(buffers)).then(|| self.piece(key)));
+        spans.extend(buffers.iter().copied());
+        spans.push(self.scratch());
+        Ok(spans)
     }
 
     /// If bouncing, copies `len` bytes of the datagram under `key` to the program's buffers.

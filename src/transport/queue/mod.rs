@@ -4,29 +4,34 @@ pub mod datagram;
 pub mod recv;
 pub mod ring;
 pub mod send;
+pub mod sent;
+pub mod transmit;
 
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::verbs::Status;
 
-/// A `wr_id`: the work queue's place in its CQ's table, and the operation's key in that queue.
+/// A work queue's index in its poller's table.
+pub type QueueIndex = u32;
+
+/// A `wr_id`: the work queue's index, and the operation's key in that queue.
 #[derive(Clone, Copy)]
 pub struct WorkId(pub u64);
 
 impl WorkId {
-    /// The place of a shared receive queue, which has none: it feeds the QPs of many CQs.
-    pub const SHARED: u32 = u32::MAX;
-    /// Added to the place of a queue whose successes need more than an entry: a counter, a filter
-    /// or a copy. That puts it out of the table's range, and so off the direct path at no cost.
-    pub const FUSSY: u32 = 1 << 31;
+    /// The index of a shared receive queue, which has none: it feeds the QPs of many pollers.
+    pub const SHARED: QueueIndex = u32::MAX;
+    /// Added to the index of a queue whose successes need more than an entry: a counter, a filter,
+    /// a copy or sorting. That puts it out of the table's range, and so off the direct path.
+    pub const INDIRECT: QueueIndex = 1 << 31;
 
     #[inline(always)]
-    pub fn new(place: u32, key: u32) -> Self {
-        Self(u64::from(place) << 32 | u64::from(key))
+    pub fn new(queue: QueueIndex, key: u32) -> Self {
+        Self(u64::from(queue) << 32 | u64::from(key))
     }
 
     #[inline(always)]
-    pub fn place(self) -> u32 {
+    pub fn queue(self) -> QueueIndex {
         (self.0 >> 32) as u32
     }
 

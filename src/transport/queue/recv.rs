@@ -1,11 +1,13 @@
 //! Receive queues: an endpoint's own completes in order and is a ring; a shared one completes in
 //! any order and is a slab.
 
-use super::WorkId;
 use super::datagram::DatagramBuffers;
 use super::ring::Ring;
+use super::{QueueIndex, WorkId};
+use crate::base::alloc::try_boxed_slice;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
+use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::{Buffer, Buffers, Head};
@@ -19,8 +21,8 @@ const MAX_LEN: usize = 1 << 31;
 #[derive(Clone, Copy, Default)]
 pub struct RecvSlot {
     pub context: usize,
-    /// For a datagram: where its header lands.
-    pub header: Head<GRH_LEN>,
+    /// For a datagram whose header lands in the program's buffer.
+    prefix: Option<Head<'static, GRH_LEN>>,
     /// For a datagram: the size of the program's buffers.
     pub len: u32,
     /// The low half of its operation flags.
@@ -47,7 +49,8 @@ pub trait Slots {
     fn find(&self, id: WorkId) -> Option<(u32, &RecvSlot)>;
     /// Frees a slot that `find` gave.
     fn release(&mut self, key: u32);
-    fn take_all(&mut self) -> Vec<RecvSlot>;
+    /// Frees every slot, and shows each to `take`.
+    fn drain(&mut self, take: impl FnMut(RecvSlot));
     fn left(&self) -> usize;
 }
 
@@ -74,8 +77,8 @@ impl Slots for Ring<RecvSlot> {
         self.retire_oldest();
     }
 
-    fn take_all(&mut self) -> Vec<RecvSlot> {
-        std::iter::from_fn(|| self.pop()).collect()
+    fn drain(&mut self, take: impl FnMut(RecvSlot)) {
+        std::iter::from_fn(|| self.pop()).for_each(take);
     }
 
     fn left(&self) -> usize {
@@ -94,8 +97,9 @@ pub struct Pool {
 impl Pool {
     const TAKEN: u32 = u32::MAX;
 
-    pub fn new(depth: u32) -> Self {
-        Self { slots: (1..=depth).map(|next| (RecvSlot::default(), next)).collect(), free: 0 }
+    pub fn new(depth: u32) -> Result<Self> {
+        let slots = try_boxed_slice(depth as usize, |key| (RecvSlot::default(), key as u32 + 1))?;
+        Ok(Self { slots, free: 0 })
     }
 }
 
@@ -127,9 +131,13 @@ impl Slots for Pool {
         }
     }
 
-    fn take_all(&mut self) -> Vec<RecvSlot> {
-        let all = std::mem::replace(self, Self::new(self.slots.len() as u32)).slots;
-        all.iter().filter(|(_, next)| *next == Self::TAKEN).map(|(slot, _)| *slot).collect()
+    fn drain(&mut self, mut take: impl FnMut(RecvSlot)) {
+        for key in 0..self.slots.len() {
+            if let (slot, Self::TAKEN) = self.slots[key] {
+                self.release(key as u32);
+                take(slot);
+            }
+        }
     }
 
     fn left(&self) -> usize {
@@ -139,33 +147,35 @@ impl Slots for Pool {
 
 pub struct RecvQueue<S> {
     pub slots: S,
-    /// Datagram queues have one.
-    pub landing: Option<Box<DatagramBuffers>>,
+    /// Datagram queues have these.
+    pub datagrams: Option<Box<DatagramBuffers>>,
     /// How many bytes of a completion's length the program does not see.
     pub hidden: u32,
     poster: RecvPoster,
-    place: u32,
+    index: QueueIndex,
+    /// The device refuses a receive that has no SGE.
+    needs_sge: bool,
 }
 
 impl<S: Slots> RecvQueue<S> {
     pub fn new(
         slots: S,
         mut poster: RecvPoster,
-        place: u32,
-        landing: Option<DatagramBuffers>,
+        index: QueueIndex,
+        datagrams: Option<DatagramBuffers>,
+        abilities: &Abilities,
     ) -> Self {
-        let leading = if landing.as_ref().is_some_and(|landing| !landing.prefixed) { 2 } else { 1 };
-        poster.prepare(
-            WorkId::new(place, 0).0,
-            leading,
-            landing.as_ref().map(|landing| landing.scratch),
-        );
-        let hidden = landing.as_ref().map_or(0, DatagramBuffers::hidden);
-        Self { slots, hidden, landing: landing.map(Box::new), poster, place }
+        let leading =
+            if datagrams.as_ref().is_some_and(|buffers| !buffers.prefixed) { 2 } else { 1 };
+        let scratch = datagrams.as_ref().map(DatagramBuffers::scratch);
+        poster.prepare(WorkId::new(index, 0).0, leading, scratch);
+        let hidden = datagrams.as_ref().map_or(0, DatagramBuffers::hidden);
+        let (datagrams, needs_sge) = (datagrams.map(Box::new), abilities.iwarp);
+        Self { slots, hidden, datagrams, poster, index, needs_sge }
     }
 
     /// Posts the common case: one registered buffer. `None` leaves the operation, valid or not, to
-    /// [`Self::post`]. `DGRAM` says whether the queue has a landing.
+    /// [`Self::post`]. `DGRAM` says whether the queue is for datagrams.
     #[inline(always)]
     pub fn try_post<const DGRAM: bool>(
         &mut self,
@@ -178,17 +188,15 @@ impl<S: Slots> RecvQueue<S> {
         }
         let (key, slot) = self.slots.vacancy()?;
         (slot.context, slot.flags) = (context, flags as u32);
-        let id = S::UNORDERED.then_some(WorkId::new(self.place, key).0);
+        let id = S::UNORDERED.then_some(WorkId::new(self.index, key).0);
         let status = if DGRAM {
-            let landing = self.landing.as_deref().filter(|landing| !landing.bounces())?;
+            let datagrams = self.datagrams.as_deref().filter(|buffers| !buffers.bounces())?;
             slot.len = buffer.len() as u32;
-            if landing.prefixed {
-                slot.header = buffer.head()?;
+            if datagrams.prefixed {
+                slot.prefix = Some(buffer.head()?);
                 self.poster.post_prepared(id, [buffer])
             } else {
-                let header = landing.piece(key);
-                slot.header = header.head()?;
-                self.poster.post_prepared(id, [header, buffer])
+                self.poster.post_prepared(id, [datagrams.piece(key), buffer])
             }
         } else {
             self.poster.post_prepared(id, [buffer])
@@ -199,38 +207,58 @@ impl<S: Slots> RecvQueue<S> {
         Some(status)
     }
 
-    /// Posts any receive. A NULL buffer is accepted whatever its length, and holds nothing.
+    /// Posts any receive.
     pub fn post(&mut self, buffers: &[Buffer], context: usize, flags: u64) -> Result<()> {
-        let mut len = 0;
-        let mut usable = Buffers::new();
-        for buffer in buffers.iter().filter(|buffer| !buffer.is_null()) {
-            let part = buffer.part(0, MAX_LEN - len);
-            if part.len() > 0 {
-                len += part.len();
-                usable.push(part);
-            }
-        }
-        if usable.iter().any(|buffer| !buffer.has_key()) {
-            return Err(super::unregistered(len));
-        }
-        let prefixed = self.landing.as_ref().is_some_and(|landing| landing.prefixed);
-        if prefixed && usable.first().is_some_and(|first| first.len() < GRH_LEN) {
-            return Err(refuse!(
-                FI_LOG_EP_DATA,
-                Error::INVAL,
-                "with FI_MSG_PREFIX, a receive's first buffer must hold the {GRH_LEN}-byte prefix"
-            ));
-        }
-
+        let prefixed = self.datagrams.as_ref().is_some_and(|buffers| buffers.prefixed);
+        let usable = usable(buffers, prefixed)?;
+        let len = usable.iter().map(|buffer| buffer.len()).sum::<usize>() as u32;
         let (key, slot) = self.slots.vacancy().ok_or(Error::AGAIN)?;
-        let mut header = Head::default();
-        if let Some(landing) = &mut self.landing {
-            usable = landing.arrange(key, &usable);
-            header = usable[0].head().unwrap_or_default();
-        }
-        *slot = RecvSlot { context, header, len: len as u32, flags: flags as u32 };
-        super::accepted(self.poster.post(WorkId::new(self.place, key).0, &usable))?;
+        *slot = RecvSlot { context, prefix: None, len, flags: flags as u32 };
+        let id = WorkId::new(self.index, key).0;
+        super::accepted(match &mut self.datagrams {
+            Some(datagrams) => {
+                slot.prefix =
+                    datagrams.lands_in_prefix(&usable).then(|| usable[0].head()).flatten();
+                self.poster.post(id, &datagrams.arrange(key, &usable)?)
+            }
+            None if len == 0 && self.needs_sge => self.poster.post(id, &[Buffer::default()]),
+            None => self.poster.post(id, &usable),
+        })?;
         self.slots.occupy();
         Ok(())
     }
+
+    /// The header of the datagram that a slot has received.
+    #[inline(always)]
+    pub fn header(&self, key: u32, slot: &RecvSlot) -> Option<&[u8; GRH_LEN]> {
+        match slot.prefix {
+            Some(prefix) => Some(prefix.bytes()),
+            None => Some(self.datagrams.as_ref()?.piece(key).head()?.bytes()),
+        }
+    }
+}
+
+/// Checks a receive's buffers, and gives those that can hold anything. A NULL buffer is accepted
+/// whatever its length.
+pub fn usable(buffers: &[Buffer], prefixed: bool) -> Result<Buffers> {
+    let mut len = 0;
+    let mut usable = Buffers::new();
+    for buffer in buffers.iter().filter(|buffer| !buffer.is_null()) {
+        let part = buffer.part(0, MAX_LEN - len);
+        if part.len() > 0 {
+            len += part.len();
+            usable.push(part);
+        }
+    }
+    if usable.iter().any(|buffer| !buffer.has_key()) {
+        return Err(super::unregistered(len));
+    }
+    if prefixed && usable.first().is_some_and(|first| first.len() < GRH_LEN) {
+        return Err(refuse!(
+            FI_LOG_EP_DATA,
+            Error::INVAL,
+            "with FI_MSG_PREFIX, a receive's first buffer must hold the {GRH_LEN}-byte prefix"
+        ));
+    }
+    Ok(usable)
 }

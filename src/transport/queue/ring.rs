@@ -1,5 +1,6 @@
 //! The slots of a work queue that completes in order, indexed by a wrapping sequence number.
 
+use crate::base::error::{Error, Result};
 use crate::base::wrapping::WrappingArray;
 
 pub struct Ring<T> {
@@ -18,15 +19,15 @@ impl<T: Copy + Default> Ring<T> {
     const FIRST: u32 = 0_u32.wrapping_sub(256);
 
     /// A ring for `depth` operations, with memory for `room` of them at first.
-    pub fn new(depth: u32, room: u32) -> Self {
+    pub fn new(depth: u32, room: u32) -> Result<Self> {
         let room = room.min(depth);
-        let slots = WrappingArray::new(room);
-        Self { slots, head: Self::FIRST, limit: Self::FIRST.wrapping_add(room), room, depth }
+        let slots = WrappingArray::new(room)?;
+        Ok(Self { slots, head: Self::FIRST, limit: Self::FIRST.wrapping_add(room), room, depth })
     }
 
     /// The sequence number of the oldest operation that has not been retired.
     #[inline(always)]
-    fn tail(&self) -> u32 {
+    pub fn tail(&self) -> u32 {
         self.limit.wrapping_sub(self.room)
     }
 
@@ -45,17 +46,21 @@ impl<T: Copy + Default> Ring<T> {
         (self.head != self.limit).then_some(self.head)
     }
 
-    /// As `next`, after growing if the depth allows.
-    pub fn make_room(&mut self) -> Option<u32> {
-        if self.len() == self.room && self.room < self.depth {
-            let mut grown = Self::new(self.depth, self.room.saturating_mul(2).max(1));
+    /// Makes room for `count` more, and gives the number of the first.
+    pub fn make_room(&mut self, count: u32) -> Result<u32> {
+        let needed = self.len() + count;
+        if needed > self.depth {
+            return Err(Error::AGAIN);
+        }
+        if needed > self.room {
+            let mut grown = Self::new(self.depth, needed.next_power_of_two())?;
             (grown.head, grown.limit) = (self.tail(), self.tail().wrapping_add(grown.room));
             while let Some(slot) = self.pop() {
                 grown.push(slot);
             }
             *self = grown;
         }
-        self.next()
+        Ok(self.head)
     }
 
     /// The slot that `next` stands for. Filling it has no effect until `advance`.
@@ -92,6 +97,16 @@ impl<T: Copy + Default> Ring<T> {
     pub fn get(&self, sequence: u32) -> Option<&T> {
         let outstanding = sequence.wrapping_sub(self.tail()) < self.len();
         outstanding.then(|| &self.slots[sequence])
+    }
+
+    pub fn get_mut(&mut self, sequence: u32) -> Option<&mut T> {
+        self.get(sequence)?;
+        Some(&mut self.slots[sequence])
+    }
+
+    /// What is outstanding, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        (0..self.len()).map(|offset| &self.slots[self.tail().wrapping_add(offset)])
     }
 
     /// Retires an outstanding operation and all before it.
@@ -143,7 +158,7 @@ mod tests {
             room in 0..40_u32,
             steps in vec((0..8_u8, 0..5_usize), 900),
         ) {
-            let mut ring = Ring::new(depth, room);
+            let mut ring = Ring::new(depth, room).unwrap();
             let mut model = VecDeque::new();
             for (value, (step, count)) in steps.into_iter().enumerate() {
                 match step {
@@ -157,7 +172,7 @@ mod tests {
                         let expected = model.split_off(model.len().saturating_sub(count));
                         prop_assert!(ring.take_back(count as u32).eq(expected.iter().map(|e| e.1)));
                     }
-                    _ => match ring.make_room() {
+                    _ => match ring.make_room(1).ok() {
                         Some(sequence) => {
                             ring.push(value);
                             model.push_back((sequence, value));

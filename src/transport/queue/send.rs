@@ -1,71 +1,18 @@
-//! An endpoint's send queue: selective signalling, inline data, and chains held for `FI_MORE`.
-//!
-//! A device frees an unsignalled slot only when a later completion is polled. So every few
-//! requests one is signalled regardless, and a full queue always has a completion on its way.
+//! Posting to a send queue: inline data, fences, completion levels, and chains for `FI_MORE`.
 
-use std::sync::Arc;
-
-use super::WorkId;
 use super::ring::Ring;
+use super::sent::SendSlot;
+use super::transmit::{Signalling, Transmit};
+use super::{QueueIndex, WorkId};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
+use crate::device::abilities::Abilities;
 use crate::ffi::sys;
-use crate::ffi::verbs::buffer::{Arena, Buffer, Buffers};
-use crate::ffi::verbs::qp::Qp;
-use crate::ffi::verbs::send::{Chain, Loaded, Prebuilt, SendPoster, Verb, Work};
-use crate::ffi::verbs::{Pd, Status};
+use crate::ffi::verbs::Status;
+use crate::ffi::verbs::buffer::{Arena, Buffer, Span, Spans};
+use crate::ffi::verbs::send::{Chain, Loaded, Prebuilt, Remote, SendPoster, Verb, Work};
 
-/// One operation for the send queue, less its buffers.
-#[derive(Clone, Copy)]
-pub struct Transmit {
-    pub verb: Verb,
-    /// The flags of its completion, such as `FI_MSG | FI_SEND`.
-    pub class: u64,
-    pub context: usize,
-    /// The program's operation flags.
-    pub flags: u64,
-    /// Remote CQ data, of which 32 bits travel.
-    pub data: Option<u64>,
-    /// The `fi_inject` calls never report success, whatever the CQ's binding says.
-    pub silent: bool,
-}
-
-/// What is remembered of an operation until it completes.
 #[derive(Clone, Copy, Default)]
-pub struct SendSlot {
-    pub context: usize,
-    /// The flags of its completion in the low half and marks in the high, for one store to write.
-    bits: u32,
-}
-
-impl SendSlot {
-    const WANTED: u32 = 1 << 16;
-    const SIGNALLED: u32 = 1 << 17;
-    const SILENT: u32 = 1 << 18;
-
-    /// The flags of its completion. The provider's own requests have none.
-    #[inline(always)]
-    pub fn class(&self) -> u32 {
-        self.bits & 0xffff
-    }
-
-    /// Whether success is owed an entry.
-    #[inline(always)]
-    pub fn is_wanted(&self) -> bool {
-        self.bits & Self::WANTED != 0
-    }
-
-    pub fn is_signalled(&self) -> bool {
-        self.bits & Self::SIGNALLED != 0
-    }
-
-    /// Whether it came from one of the `fi_inject` calls.
-    pub fn is_silent(&self) -> bool {
-        self.bits & Self::SILENT != 0
-    }
-}
-
-#[derive(Clone, Copy)]
 pub struct SendLimits {
     pub depth: u32,
     /// How many slots to allocate at once; the rest come when they are first needed.
@@ -77,98 +24,115 @@ pub struct SendLimits {
     /// Success is reported only with `FI_COMPLETION`.
     pub selective: bool,
     /// A counter needs every completion.
-    pub signal_all: bool,
+    pub counted: bool,
+    /// Buffers may be on a GPU or the like.
+    pub device_memory: bool,
+}
+
+impl SendLimits {
+    /// How many bytes of bounce slots the queue needs, because the device cannot inline an inject.
+    pub fn bounce_len(&self) -> Option<usize> {
+        let slots = self.depth.next_power_of_two() as usize;
+        (self.inline < self.inject_size).then_some(slots * self.inject_size)
+    }
 }
 
 pub struct SendQueue {
     pub ring: Ring<SendSlot>,
+    /// Requests complete in the order in which they were posted.
+    pub ordered: bool,
     poster: SendPoster,
-    /// The `wr_id` of sequence number zero.
-    id: u64,
-    /// A request is signalled regardless when these bits of its sequence number are clear.
-    signal_mask: u32,
-    /// `FI_COMPLETION`, unless completions are selective.
-    implied_flags: u32,
+    signalling: Signalling,
+    /// The completion levels that a send's or a write's own completion does not prove.
+    unproved_levels: u32,
     max_msg_size: u32,
     inject_size: u16,
     /// The most bytes that are sent inline.
     inline: u16,
+    read_sge: u8,
+    iwarp: bool,
+    counted: bool,
+    device_memory: bool,
     /// Only some programs and devices need these.
     extras: Option<Box<Extras>>,
-    fast: Lengths,
+    fast: FastPath,
 }
 
 #[derive(Default)]
 struct Extras {
-    /// A slot of `inject_size` bytes for each request, if the device cannot inline so many.
+    /// A slot of `inject_size` bytes for each request.
     bounce: Option<Arena>,
     chain: Option<Chain>,
 }
 
-/// The longest buffers that [`SendQueue::try_post`] takes. Both are zero while a chain is held,
-/// since nothing may be posted past it.
+/// What [`SendQueue::try_post`] takes. The lengths are zero while a chain is held, since nothing
+/// may be posted past it.
 #[derive(Default)]
-struct Lengths {
+struct FastPath {
     inline: usize,
     keyed: usize,
+    /// Operation flags that need the general path.
+    other_flags: u64,
 }
+
+/// An RMA operation of no bytes needs no key and no right.
+pub const NOWHERE: Remote = Remote { address: 0, key: 0 };
 
 impl SendQueue {
     /// The longest run of requests with one completion.
     const SIGNAL_INTERVAL: u32 = 64;
 
-    /// The flags that [`Self::try_post`] handles.
-    pub const PLAIN_FLAGS: u64 = sys::FI_COMPLETION
-        | sys::FI_INJECT
-        | sys::FI_REMOTE_CQ_DATA
-        | sys::FI_INJECT_COMPLETE
-        | sys::FI_TRANSMIT_COMPLETE
-        | sys::FI_DELIVERY_COMPLETE;
-
-    pub fn new(pd: &Arc<Pd>, qp: &Arc<Qp>, place: u32, limits: SendLimits) -> Result<Self> {
-        let interval = (limits.depth / 2).clamp(1, Self::SIGNAL_INTERVAL);
-        let inline = limits.inline.min(limits.inject_size).min(limits.max_msg_size);
-        let mut extras = None;
-        if limits.inline < limits.inject_size {
-            let slots = limits.depth.next_power_of_two() as usize;
-            let bounce = Some(Arena::new(pd, slots * limits.inject_size)?);
-            extras = Some(Box::new(Extras { bounce, chain: None }));
-        }
-        Ok(Self {
-            ring: Ring::new(limits.depth, limits.room),
-            poster: SendPoster::new(qp)?,
-            id: WorkId::new(place, 0).0,
-            signal_mask: if limits.signal_all { 0 } else { (1 << interval.ilog2()) - 1 },
-            implied_flags: if limits.selective { 0 } else { sys::FI_COMPLETION as u32 },
-            max_msg_size: limits.max_msg_size as u32,
-            inject_size: limits.inject_size as u16,
-            inline: inline as u16,
-            extras,
-            fast: Lengths { inline, keyed: limits.max_msg_size },
-        })
+    /// The least depth at which any operation of up to `iov_limit` buffers fits.
+    pub fn least_depth(iov_limit: usize, abilities: &Abilities) -> u32 {
+        iov_limit.div_ceil(abilities.read_sge.max(1)).max(2) as u32
     }
 
-    /// The work request for an operation, and its slot.
-    #[inline(always)]
-    fn describe(&self, transmit: Transmit, sequence: u32, inline: bool) -> (Work, SendSlot) {
-        let Transmit { verb, class, context, flags, data, silent } = transmit;
-        let kind = if silent { SendSlot::SILENT } else { 0 };
-        let asked = (flags as u32 | self.implied_flags) & sys::FI_COMPLETION as u32 != 0;
-        let (marks, signal) = if !silent && asked {
-            (SendSlot::WANTED | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
-        } else if sequence & self.signal_mask == 0 {
-            std::hint::cold_path();
-            (kind | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
-        } else {
-            (kind, 0)
+    pub fn new(
+        poster: SendPoster,
+        index: QueueIndex,
+        limits: SendLimits,
+        bounce: Option<Arena>,
+        abilities: &Abilities,
+    ) -> Result<Self> {
+        let interval = (limits.depth / 2).clamp(1, Self::SIGNAL_INTERVAL);
+        let ordered = abilities.reads_complete_in_order;
+        let signal_all = limits.counted || !ordered || abilities.flushes_delivered_sends;
+        let untransmitted = if abilities.acknowledges { 0 } else { sys::FI_TRANSMIT_COMPLETE };
+        let mut queue = Self {
+            ring: Ring::new(limits.depth, limits.room)?,
+            ordered,
+            poster,
+            signalling: Signalling {
+                id: WorkId::new(if ordered { index } else { index | WorkId::INDIRECT }, 0).0,
+                mask: if signal_all { 0 } else { (1 << interval.ilog2()) - 1 },
+                implied_flags: if limits.selective { 0 } else { sys::FI_COMPLETION as u32 },
+            },
+            unproved_levels: (sys::FI_DELIVERY_COMPLETE | untransmitted) as u32,
+            max_msg_size: limits.max_msg_size as u32,
+            inject_size: limits.inject_size as u16,
+            inline: limits.inline.min(limits.inject_size).min(limits.max_msg_size) as u16,
+            read_sge: abilities.read_sge.clamp(1, u8::MAX.into()) as u8,
+            iwarp: abilities.iwarp,
+            counted: limits.counted,
+            device_memory: limits.device_memory,
+            extras: bounce.map(|bounce| Box::new(Extras { bounce: Some(bounce), chain: None })),
+            fast: FastPath::default(),
         };
-        let work = Work {
-            id: self.id | u64::from(sequence),
-            verb,
-            immediate: data.map(|data| data as u32),
-            flags: if inline { signal | sys::IBV_SEND_INLINE } else { signal },
+        queue.open_fast_path();
+        Ok(queue)
+    }
+
+    fn open_fast_path(&mut self) {
+        let plain = sys::FI_COMPLETION
+            | sys::FI_INJECT
+            | sys::FI_REMOTE_CQ_DATA
+            | sys::FI_INJECT_COMPLETE
+            | sys::FI_TRANSMIT_COMPLETE;
+        self.fast = FastPath {
+            inline: if self.device_memory { 0 } else { self.inline.into() },
+            keyed: self.max_msg_size as usize,
+            other_flags: !plain | u64::from(self.unproved_levels),
         };
-        (work, SendSlot { context, bits: class as u32 | marks })
     }
 
     /// Posts the common case: one buffer that the device takes as it is, with plain flags. `None`
@@ -181,28 +145,23 @@ impl SendQueue {
         buffer: Buffer,
     ) -> Option<Status> {
         let last_byte = buffer.len().wrapping_sub(1);
-        if buffer.is_null() {
+        if buffer.is_null() || !transmit.injected && transmit.flags & self.fast.other_flags != 0 {
             None
         } else if transmit.verb.is_outbound() && last_byte < self.fast.inline {
-            self.post_one(request.load(buffer), transmit, true)
+            self.post_one(request.load(buffer), transmit, sys::IBV_SEND_INLINE)
         } else if transmit.flags & sys::FI_INJECT == 0
             && buffer.has_key()
             && last_byte < self.fast.keyed
         {
-            self.post_one(request.load(buffer), transmit, false)
+            self.post_one(request.load(buffer), transmit, 0)
         } else {
             None
         }
     }
 
     #[inline(always)]
-    fn post_one(
-        &mut self,
-        request: Loaded<'_>,
-        transmit: Transmit,
-        inline: bool,
-    ) -> Option<Status> {
-        let (work, slot) = self.describe(transmit, self.ring.next()?, inline);
+    fn post_one(&mut self, request: Loaded<'_>, transmit: Transmit, flags: u32) -> Option<Status> {
+        let (work, slot) = self.signalling.describe(transmit, self.ring.next()?, flags);
         *self.ring.vacant()?.1 = slot;
         let status = self.poster.post_one(request, work);
         if status.is_ok() {
@@ -211,39 +170,84 @@ impl SendQueue {
         Some(status)
     }
 
-    /// Posts any operation, or adds it to the chain if it has `FI_MORE` or one is held. The caller
-    /// rings the doorbell when [`Self::holds_chain`] and there is no more to come.
+    /// Posts any operation, or adds it to the chain: if it has `FI_MORE`, takes several requests,
+    /// or one is held. The caller rings the doorbell when there is no more to come.
     pub fn post(&mut self, transmit: Transmit, buffers: &[Buffer]) -> Result<()> {
-        let mut buffers: Buffers = buffers.iter().copied().filter(|b| b.len() > 0).collect();
-        let len = buffers.iter().fold(0_usize, |len, buffer| len.saturating_add(buffer.len()));
-        let copied = self.check(transmit, &buffers, len)?;
-        let sequence = self.ring.make_room().ok_or(Error::AGAIN)?;
+        let spans: Spans = buffers.iter().copied().filter(|span| span.len() > 0).collect();
+        let len = spans.iter().fold(0_usize, |len, span| len.saturating_add(span.len()));
+        let copied = self.check(transmit, &spans, len)?;
+        let is_read = matches!(transmit.verb, Verb::Read(_));
+        let connected = !matches!(transmit.verb, Verb::SendTo(_));
 
-        let inline = transmit.verb.is_outbound() && (1..=self.inline.into()).contains(&len);
-        let bounce = self.extras.as_ref().and_then(|extras| extras.bounce.as_ref());
-        if let Some(slots) = bounce.filter(|_| copied && !inline && len > 0).map(Arena::all) {
-            let size = usize::from(self.inject_size);
-            let index = sequence as usize % (slots.len() / size);
-            buffers = Buffers::from_iter([slots.part(index * size, size).gather(&buffers)]);
-        }
-        let (mut work, slot) = self.describe(transmit, sequence, inline);
-        if transmit.flags & sys::FI_FENCE != 0 && !matches!(transmit.verb, Verb::SendTo(_)) {
-            work.flags |= sys::IBV_SEND_FENCE;
-        }
+        // Reads are in order at the peer already, and Soft-iWARP refuses to fence one.
+        let fenced = transmit.flags & sys::FI_FENCE != 0 && connected && !(is_read && self.iwarp);
+        // Inline data is taken at the post, which is too early for data that a fence waits for.
+        let inline = transmit.verb.is_outbound()
+            && (1..=self.inline.into()).contains(&len)
+            && (copied || !fenced && !spans.iter().any(|span| span.is_device_memory()));
+        // The peer answers a read only when all before it has been placed.
+        let proved_by_read = transmit.flags as u32 & self.unproved_levels != 0
+            && transmit.verb.is_outbound()
+            && connected
+            && (self.counted || self.signalling.is_wanted(transmit));
+        let per_request = if is_read { self.read_sge.into() } else { spans.len().max(1) };
+        let requests = spans.len().div_ceil(per_request).max(1) + usize::from(proved_by_read);
+        let first = self.ring.make_room(requests as u32)?;
 
-        if transmit.flags & sys::FI_MORE != 0 || self.holds_chain() {
-            let chain = &mut self.extras.get_or_insert_default().chain;
-            chain.get_or_insert_with(|| Chain::new(self.inline.into())).push(work, &buffers);
-            self.fast = Lengths::default();
-        } else {
-            super::accepted(self.poster.post(work, &buffers))?;
+        let chained = transmit.flags & sys::FI_MORE != 0 || requests > 1 || self.holds_chain();
+        if chained {
+            self.hold_chain(requests, spans.len())?;
         }
-        self.ring.push(slot);
+        let (bounce, mut chain) = self.extras.as_deref_mut().map_or((None, None), |extras| {
+            (extras.bounce.as_ref(), extras.chain.as_mut().filter(|_| chained))
+        });
+        let bounced = bounce.filter(|_| copied && !inline && len > 0).map(|slots| {
+            let (slots, size) = (slots.all(), usize::from(self.inject_size));
+            [slots.part(first as usize % (slots.len() / size) * size, size).gather(&spans)]
+        });
+
+        let mut rest = bounced.as_ref().map_or(&spans[..], |bounced| &bounced[..]);
+        let mut transmit = transmit;
+        let mut flags = if fenced { sys::IBV_SEND_FENCE } else { 0 };
+        flags |= if inline { sys::IBV_SEND_INLINE } else { 0 };
+        for later in (0..requests).rev() {
+            let sequence = first.wrapping_add((requests - later - 1) as u32);
+            let mut part = rest.split_off(..per_request.min(rest.len())).unwrap_or_default();
+            // Soft-iWARP takes a read with no SGE for a read into the buffer of an earlier one.
+            let empty = [Span::default()];
+            if part.is_empty() && self.iwarp && !transmit.verb.is_outbound() {
+                part = &empty;
+            }
+            let (work, slot) = match later {
+                0 => self.signalling.describe(transmit, sequence, flags),
+                _ => self.signalling.describe_leading(transmit, sequence, flags),
+            };
+            match &mut chain {
+                Some(chain) => chain.push(work, part),
+                None => super::accepted(self.poster.post(work, part))?,
+            }
+            self.ring.push(slot);
+            if let Verb::Read(Remote { address, .. }) = &mut transmit.verb {
+                *address =
+                    part.iter().fold(*address, |at, span| at.wrapping_add(span.len() as u64));
+            } else {
+                (transmit.verb, transmit.data, flags) = (Verb::Read(NOWHERE), None, 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes room in the chain for one more operation.
+    fn hold_chain(&mut self, requests: usize, buffers: usize) -> Result<()> {
+        let chain = &mut self.extras.get_or_insert_default().chain;
+        let ready = chain.take().map_or_else(|| Chain::new(self.inline.into()), Ok)?;
+        chain.insert(ready).reserve(requests, buffers)?;
+        self.fast = FastPath::default();
         Ok(())
     }
 
     /// Checks the buffers, and says whether their data must be copied before the call returns.
-    fn check(&self, transmit: Transmit, buffers: &[Buffer], len: usize) -> Result<bool> {
+    fn check(&self, transmit: Transmit, buffers: &[Span<'_>], len: usize) -> Result<bool> {
         let (inject_size, max_msg_size) =
             (usize::from(self.inject_size), self.max_msg_size as usize);
         let outbound = transmit.verb.is_outbound();
@@ -266,6 +270,13 @@ impl SendQueue {
         if keyless && !(outbound && len <= inject_size) {
             return Err(super::unregistered(len));
         }
+        if (injected || keyless) && buffers.iter().any(|buffer| buffer.is_device_memory()) {
+            return Err(refuse!(
+                FI_LOG_EP_DATA,
+                Error::INVAL,
+                "device memory cannot be copied: drop FI_INJECT, and give each buffer a descriptor"
+            ));
+        }
         Ok(injected || keyless)
     }
 
@@ -277,29 +288,25 @@ impl SendQueue {
         self.extras.as_ref().and_then(|extras| extras.chain.as_ref()).is_some_and(Chain::is_full)
     }
 
-    /// Posts the held chain. On failure, gives the accepted operations that the device refused.
-    pub fn ring_doorbell(&mut self) -> std::result::Result<(), (Error, Vec<SendSlot>)> {
+    /// Posts the held chain. On failure, says how many of the newest requests the device refused.
+    pub fn ring_doorbell(&mut self) -> std::result::Result<(), (Error, u32)> {
+        self.open_fast_path();
         let Some(Extras { chain: Some(chain), .. }) = self.extras.as_deref_mut() else {
             return Ok(());
         };
-        self.fast = Lengths { inline: self.inline.into(), keyed: self.max_msg_size as usize };
         let Err((status, count)) = self.poster.post_chain(chain) else { return Ok(()) };
-        super::accepted(status)
-            .map_err(|error| (error, self.ring.take_back(count as u32).collect()))
+        super::accepted(status).map_err(|error| (error, count as u32))
     }
 
-    /// Whether only a further completion can tell what became of the newest operation.
-    pub fn ends_unsignalled(&self) -> bool {
-        self.ring.newest().is_some_and(|slot| !slot.is_signalled())
-    }
-
-    /// Posts an empty, signalled request of the provider's own, which retires all before it.
+    /// If the last requests were unsignalled, posts an empty, signalled one of the provider's own,
+    /// whose completion retires them. No chain may be held.
     pub fn post_marker(&mut self, verb: Verb) -> Result<()> {
-        let id = self.id | u64::from(self.ring.make_room().ok_or(Error::AGAIN)?);
-        self.poster
-            .post(Work { id, verb, immediate: None, flags: sys::IBV_SEND_SIGNALED }, &[])
-            .result()?;
-        self.ring.push(SendSlot { context: 0, bits: SendSlot::SIGNALLED });
+        if self.ring.ends_unsignalled() {
+            let id = self.signalling.id | u64::from(self.ring.make_room(1)?);
+            let work = Work { id, verb, immediate: None, flags: sys::IBV_SEND_SIGNALED };
+            self.poster.post(work, &[]).result()?;
+            self.ring.push(SendSlot::new(0, SendSlot::SIGNALLED));
+        }
         Ok(())
     }
 }

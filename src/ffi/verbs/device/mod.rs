@@ -22,7 +22,7 @@ impl DeviceList {
     pub fn new() -> Result<Self> {
         let mut len = 0;
         // SAFETY: `len` is writable.
-        let list = created(unsafe { sys::ibv_get_device_list(&mut len) })?;
+        let list = created(|| unsafe { sys::ibv_get_device_list(&mut len) })?;
         Ok(Self { list, len: len.try_into().unwrap_or(0) })
     }
 
@@ -60,7 +60,7 @@ impl Device<'_> {
 
     pub fn open(self) -> Result<Context> {
         // SAFETY: the device's list is alive.
-        let raw = created(unsafe { sys::ibv_open_device(ptr::from_ref(self.0).cast_mut()) })?;
+        let raw = created(|| unsafe { sys::ibv_open_device(ptr::from_ref(self.0).cast_mut()) })?;
         let iwarp = self.0.transport_type == sys::IBV_TRANSPORT_IWARP;
         let (name, attr) = (self.name(), Default::default());
         let mut context = Context { raw, name, attr, iwarp, spacer: None };

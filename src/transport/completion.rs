@@ -1,112 +1,49 @@
-//! Completions, between the device and the program's buffer.
+//! What became of an operation, on its way from the device or the provider to a CQ.
 
 use crate::base::error::Error;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::{Wc, immediate};
-use crate::info::Port;
-use crate::object::av::index::Key;
-use crate::proto::addr::sender::{GRH_LEN, source_gid};
-use crate::proto::addr::{Gid, UdAddr};
-use crate::transport::queue::recv::RecvSlot;
-use crate::transport::queue::send::SendSlot;
 
 /// The fields that every CQ format draws on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Completion {
     pub context: usize,
-    pub flags: u32,
-    pub len: u32,
-    pub data: u32,
+    pub flags: u64,
+    pub len: usize,
+    pub buf: usize,
+    pub data: u64,
+    pub tag: u64,
 }
 
 impl Completion {
-    const RECEIVED: u32 = (sys::FI_MSG | sys::FI_RECV) as u32;
-    const WRITTEN: u32 = (sys::FI_RMA | sys::FI_REMOTE_WRITE) as u32;
-
     #[inline(always)]
-    pub fn of_send(slot: &SendSlot) -> Self {
-        Self { context: slot.context, flags: slot.class(), len: 0, data: 0 }
+    pub fn new(context: usize, flags: u64) -> Self {
+        Self { context, flags, ..Self::default() }
     }
 
-    /// A receive that took no message.
-    pub fn of_unused(slot: &RecvSlot) -> Self {
-        Self { context: slot.context, flags: Self::RECEIVED, len: 0, data: 0 }
+    /// A receive that took `len` bytes and no remote CQ data.
+    #[inline(always)]
+    pub fn of_message(context: usize, len: u32) -> Self {
+        Self { len: len as usize, ..Self::new(context, sys::FI_MSG | sys::FI_RECV) }
     }
 
-    /// A receive that succeeded. A write with remote CQ data uses one up too.
+    /// Any receive that succeeded. A write with remote CQ data uses one up too.
     #[inline(always)]
-    pub fn of_receive(slot: &RecvSlot, wc: &Wc) -> Self {
-        let mut completion = Self { len: wc.byte_len, ..Self::of_unused(slot) };
+    pub fn of_receive(context: usize, wc: &Wc) -> Self {
+        let mut completion = Self::of_message(context, wc.byte_len);
         if wc.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
             if wc.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM {
-                completion.flags = Self::WRITTEN;
+                completion.flags = sys::FI_RMA | sys::FI_REMOTE_WRITE;
             }
-            completion.flags |= sys::FI_REMOTE_CQ_DATA as u32;
-            completion.data = immediate(wc);
+            completion.flags |= sys::FI_REMOTE_CQ_DATA;
+            completion.data = immediate(wc).into();
         }
         completion
     }
 }
 
-/// What a read gives beside each entry.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Naming {
-    Nothing,
-    /// The `fi_addr_t` of a receive's source.
-    Source,
-    /// The address of the local endpoint's handle, or zero.
-    Endpoint,
-}
-
-/// The program's buffers for one read.
-pub trait Output {
-    const NAMING: Naming;
-
-    /// How many more entries fit.
-    fn room(&self) -> usize;
-    fn written(&self) -> usize;
-    /// Writes the next entry, for which there is room. It counts only once it is committed.
-    fn stage(&mut self, completion: Completion);
-    /// Adds the staged entry, and its name as `NAMING` has it.
-    fn commit(&mut self, name: u64);
-
-    #[inline(always)]
-    fn push(&mut self, completion: Completion, name: u64) {
-        self.stage(completion);
-        self.commit(name);
-    }
-}
-
-/// Who sent a datagram.
-#[derive(Clone, Copy)]
-pub struct Sender {
-    /// `None` on InfiniBand without a GRH.
-    gid: Option<u128>,
-    qpn: u32,
-    lid: u16,
-    sl: u8,
-}
-
-impl Sender {
-    pub fn new(wc: &Wc, header: &[u8; GRH_LEN], ethernet: bool) -> Self {
-        let gid = (wc.wc_flags & sys::IBV_WC_GRH != 0).then(|| source_gid(header, ethernet));
-        Self { gid, qpn: wc.src_qp, lid: wc.slid, sl: wc.sl }
-    }
-
-    pub fn key(&self) -> Key {
-        self.gid.map_or(Key::of_lid(self.lid, self.qpn), |gid| Key::of_gid(gid, self.qpn))
-    }
-
-    /// The address that a reply through `port` goes to.
-    pub fn address(&self, port: &Port) -> UdAddr {
-        let (lid, sl) = if port.ethernet { (0, 0) } else { (self.lid, self.sl) };
-        let gid = Gid(self.gid.unwrap_or_default().to_ne_bytes());
-        UdAddr { gid, qpn: self.qpn, lid, pkey: port.pkey, sl, ..UdAddr::default() }
-    }
-}
-
 /// Why an entry is an error entry.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub error: Error,
     /// `prov_errno`: an `ibv_wc_status`, or [`UNKNOWN_SOURCE`].
@@ -114,7 +51,7 @@ pub struct Failure {
     /// The device's own code, if the device reported the failure.
     pub vendor_error: Option<u32>,
     /// `olen`.
-    pub overflow: u32,
+    pub overflow: usize,
 }
 
 /// The status of a datagram that arrived whole, from a sender that is not in the AV.
@@ -127,7 +64,11 @@ impl Failure {
 
     /// `can_overflow` is for a connection's receive. A datagram's has scratch space behind it.
     pub fn of_device(wc: &Wc, can_overflow: bool) -> Self {
-        let error = match wc.status {
+        Self::of_status(wc.status, wc.vendor_err, can_overflow)
+    }
+
+    pub fn of_status(status: u32, vendor_error: u32, can_overflow: bool) -> Self {
+        let error = match status {
             sys::IBV_WC_WR_FLUSH_ERR => Error::CANCELED,
             // Hardware gives the first. Soft-RoCE gives one of the others.
             sys::IBV_WC_LOC_LEN_ERR | sys::IBV_WC_REM_INV_REQ_ERR | sys::IBV_WC_LOC_QP_OP_ERR
@@ -142,7 +83,7 @@ impl Failure {
             sys::IBV_WC_RETRY_EXC_ERR | sys::IBV_WC_RNR_RETRY_EXC_ERR => Error::TIMEDOUT,
             _ => Error::IO,
         };
-        Self { vendor_error: Some(wc.vendor_err), ..Self::new(error, wc.status) }
+        Self { vendor_error: Some(vendor_error), ..Self::new(error, status) }
     }
 }
 

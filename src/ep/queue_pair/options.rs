@@ -1,6 +1,6 @@
 //! `fi_getopt` and `fi_setopt`. Every option that is supported is a size.
 
-use super::{Endpoint, atomic};
+use super::{Endpoint, Service};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
@@ -23,19 +23,19 @@ pub fn passive(name: u32) -> Result<usize> {
     if name == sys::FI_OPT_CM_DATA_SIZE { Ok(MAX_DATA) } else { Err(Error::NOPROTOOPT) }
 }
 
-impl Endpoint {
+impl<S: Service> Endpoint<S> {
     /// A size that the program may lower.
     fn size_limit(&self, name: u32) -> Result<usize> {
-        match (name, self.kind) {
+        match (name, S::KIND) {
             (MAX_MSG_SIZE, _) | (MAX_RMA_SIZE, EpType::Msg) => {
                 Ok(self.limits.max_msg_size as usize)
             }
             (INJECT_MSG_SIZE, _) | (INJECT_RMA_SIZE, EpType::Msg) => {
                 Ok(self.limits.inject_size.into())
             }
-            (MAX_ATOMIC_SIZE, EpType::Msg) => Ok(atomic::SIZE),
+            (MAX_ATOMIC_SIZE, EpType::Msg) => Ok(size_of::<u64>()),
             (INJECT_ATOMIC_SIZE, EpType::Msg) => {
-                Ok(atomic::SIZE.min(self.limits.inject_size.into()))
+                Ok(size_of::<u64>().min(self.limits.inject_size.into()))
             }
             _ => Err(Error::NOPROTOOPT),
         }
@@ -43,11 +43,11 @@ impl Endpoint {
 
     pub fn option(&self, name: u32) -> Result<usize> {
         let setup = self.setup.lock();
-        let enabled = || Some(&self.live.get()?.rare.as_ref()?.setup.lowered);
+        let enabled = || Some(&self.if_enabled()?.retained.as_ref()?.setup.lowered);
         let lowered = setup.as_ref().map(|setup| &setup.lowered).or_else(enabled);
         match lowered.into_iter().flatten().find(|(lowered, _)| *lowered == name) {
             Some(&(_, value)) => Ok(value),
-            None if self.kind == EpType::Msg => passive(name).or_else(|_| self.size_limit(name)),
+            None if S::KIND == EpType::Msg => passive(name).or_else(|_| self.size_limit(name)),
             None => self.size_limit(name),
         }
     }

@@ -1,0 +1,138 @@
+//! The handles of MSG and DGRAM endpoints and of shared receive contexts.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::requests::RequestFid;
+use crate::abi::convert::args::{Out, input};
+use crate::abi::convert::handle::{Object, object};
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ep::dgram::Unreliable;
+use crate::ep::flags::require_flags;
+use crate::ep::msg::Reliable;
+use crate::ep::msg::credits::Credits;
+use crate::ep::queue_pair::{Endpoint, Service};
+use crate::ep::shared::SharedReceive;
+use crate::ffi::sys;
+
+/// One handle on an endpoint: the first, or an alias with other default flags.
+pub struct EndpointHandle<S: Service> {
+    pub endpoint: Arc<Endpoint<S>>,
+    pub tx_flags: OpFlags,
+    pub rx_flags: OpFlags,
+    pub is_alias: bool,
+    pub _request: Option<RequestFid>,
+}
+
+// SAFETY: `fid_ep` starts with a `struct fid`.
+unsafe impl<S: Service> Object for EndpointHandle<S> {
+    type Fid = sys::fid_ep;
+
+    /// Entries and events name the first handle, so that must be the last to close.
+    fn in_use(&self) -> bool {
+        !self.is_alias && Arc::strong_count(&self.endpoint) > 1
+    }
+}
+
+impl<S: Service> EndpointHandle<S> {
+    pub fn flags_of(&self, direction: u64) -> Result<&OpFlags> {
+        match direction & (sys::FI_TRANSMIT | sys::FI_RECV) {
+            sys::FI_TRANSMIT => Ok(&self.tx_flags),
+            sys::FI_RECV => Ok(&self.rx_flags),
+            _ => Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::INVAL,
+                "give exactly one of FI_TRANSMIT and FI_RECV"
+            )),
+        }
+    }
+}
+
+/// # Safety
+/// `fid` is an endpoint of ours with this service, and stays open for `'a`.
+pub unsafe fn endpoint<'a, S: Service>(fid: *mut impl Sized) -> &'a Arc<Endpoint<S>> {
+    // SAFETY: the caller's promise.
+    unsafe { &object::<EndpointHandle<S>>(fid.cast()).endpoint }
+}
+
+/// What the transfer calls are specialised for, beside the threading level.
+pub trait Variant: 'static {
+    type Service: Service;
+
+    #[inline(always)]
+    fn credits(_: &Endpoint<Self::Service>) -> Option<&Credits> {
+        None
+    }
+
+    /// Follows each receive that is accepted, once no lock is held.
+    #[inline(always)]
+    fn receive_posted(_: &Endpoint<Self::Service>) {}
+}
+
+impl Variant for Reliable {
+    type Service = Self;
+}
+
+impl Variant for Unreliable {
+    type Service = Self;
+}
+
+pub struct ReceiveContext {
+    pub shared: Arc<SharedReceive>,
+    pub flags: OpFlags,
+}
+
+// SAFETY: `fid_ep` starts with a `struct fid`.
+unsafe impl Object for ReceiveContext {
+    type Fid = sys::fid_ep;
+
+    fn in_use(&self) -> bool {
+        Arc::strong_count(&self.shared) > 1
+    }
+}
+
+/// The flags of calls that take none.
+pub struct OpFlags(AtomicU64);
+
+impl OpFlags {
+    /// These describe one operation, so they cannot be defaults.
+    const NEVER: u64 = sys::FI_MORE | sys::FI_REMOTE_CQ_DATA | sys::FI_TRANSMIT | sys::FI_RECV;
+
+    pub fn new(flags: u64) -> Self {
+        Self(AtomicU64::new(flags & !Self::NEVER))
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub fn set(&self, flags: u64) -> Result<()> {
+        require_flags(flags)?;
+        self.0.store(flags & !Self::NEVER, Relaxed);
+        Ok(())
+    }
+
+    /// `FI_GETOPSFLAG` or `FI_SETOPSFLAG`, on the flags that `choose` picks by direction.
+    ///
+    /// # Safety
+    /// `argument` is NULL or a `uint64_t`.
+    pub unsafe fn control<'a>(
+        command: u32,
+        argument: *mut c_void,
+        choose: impl FnOnce(u64) -> Result<&'a Self>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let (given, out) = unsafe {
+            (*input(argument.cast::<u64>(), "flags")?, Out::new(argument.cast(), "flags")?)
+        };
+        let flags = choose(given)?;
+        if command == sys::FI_SETOPSFLAG {
+            return flags.set(given);
+        }
+        out.set(flags.get());
+        Ok(())
+    }
+}

@@ -1,0 +1,319 @@
+//! An endpoint's hold on one of its work queues, which the CQ's poller keeps.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::owner::Owner;
+use super::state::State;
+use super::{Cq, in_use};
+use crate::base::error::{Error, Result};
+use crate::base::lock::{Level, Threading};
+use crate::base::stable::Shortcut;
+use crate::ffi::sys;
+use crate::ffi::verbs::Status;
+use crate::ffi::verbs::buffer::Buffer;
+use crate::ffi::verbs::cq::DeviceCq;
+use crate::ffi::verbs::send::Verb;
+use crate::object::progress::ProgressSource;
+use crate::transport::completion::{Completion, Failure};
+use crate::transport::poller::devices::CqReservation;
+use crate::transport::poller::settle::{CompletionSink, Finished};
+use crate::transport::poller::table::{Queue, Row, SharedQueue, Table};
+use crate::transport::queue::recv::Slots;
+use crate::transport::queue::send::SendQueue;
+use crate::transport::queue::transmit::Transmit;
+use crate::transport::queue::{QueueIndex, WorkId};
+
+/// A row in a CQ's table, and room on a device CQ. Drop it after the QP.
+pub struct QueueHandle {
+    cq: Arc<Cq>,
+    row: Shortcut<Row<Owner>>,
+    /// With its [`WorkId::INDIRECT`] mark, as the queue's `wr_id`s must give it.
+    pub marked_index: QueueIndex,
+    /// The QP's number, if it is on a shared receive queue.
+    shared_qp: Option<NonZeroU32>,
+    pub device_cq: Arc<DeviceCq>,
+    reservation: CqReservation,
+}
+
+/// How far a send queue has got with what is outstanding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Outstanding {
+    pub oldest: u32,
+    /// Since when that request is known to have waited for the peer.
+    pub stalled_since: Option<Instant>,
+}
+
+impl QueueHandle {
+    /// `indirect` says that successes need more than an entry.
+    pub fn reserve(
+        cq: &Arc<Cq>,
+        reservation: CqReservation,
+        owner: Owner,
+        indirect: bool,
+    ) -> Result<Self> {
+        let mut state = cq.control();
+        let State { poller, channel, .. } = &mut *state;
+        let (index, row) = poller.table.add(owner)?;
+        let device_cq = poller.devices.reserve(channel.as_ref(), reservation);
+        let device_cq = device_cq.inspect_err(|_| poller.table.close(index))?;
+        state.refresh();
+        drop(state);
+        in_use::add(cq);
+        let marked_index = if indirect { index | WorkId::INDIRECT } else { index };
+        Ok(Self { cq: Arc::clone(cq), row, marked_index, shared_qp: None, device_cq, reservation })
+    }
+
+    fn index(&self) -> QueueIndex {
+        self.marked_index & !WorkId::INDIRECT
+    }
+
+    /// `table` is this handle's CQ's.
+    #[inline(always)]
+    fn row<'a>(&'a self, table: &'a mut Table<Owner>) -> &'a mut Row<Owner> {
+        // SAFETY: that table owns the row, and this is the row's only shortcut.
+        unsafe { self.row.follow(table) }
+    }
+
+    #[inline(always)]
+    fn queue<'a>(&'a self, state: &'a mut State) -> &'a mut Queue {
+        &mut self.row(&mut state.poller.table).queue
+    }
+
+    fn sends<'a>(&'a self, state: &'a mut State) -> Option<&'a mut SendQueue> {
+        if let Queue::Send(queue) = self.queue(state) { Some(queue) } else { None }
+    }
+
+    pub fn install(&self, queue: Queue) {
+        *self.queue(&mut self.cq.control()) = queue;
+    }
+
+    /// Installs a shared queue, whose completions name only their QP.
+    pub fn share(&mut self, queue: &Arc<SharedQueue>, qp_number: u32) -> Result<()> {
+        let state = &mut *self.cq.control();
+        state.poller.table.by_qp.try_reserve(1)?;
+        // This replaces any closing QP of the same number that has not left the table yet.
+        state.poller.table.by_qp.insert(qp_number, self.marked_index);
+        self.shared_qp = NonZeroU32::new(qp_number);
+        *self.queue(state) = Queue::Shared(Arc::clone(queue));
+        Ok(())
+    }
+
+    /// See [`SendQueue::try_post`].
+    #[inline(always)]
+    pub fn try_send(
+        &self,
+        threading: impl Threading,
+        transmit: Transmit,
+        buffer: Buffer,
+    ) -> Option<Status> {
+        let poller = &mut self.cq.state.try_enter(threading)?.poller;
+        let Queue::Send(queue) = &mut self.row(&mut poller.table).queue else { return None };
+        queue.try_post(&mut poller.request, transmit, buffer)
+    }
+
+    /// Posts any send, or holds it if it has `FI_MORE`.
+    pub fn send(&self, threading: Level, transmit: Transmit, buffers: &[Buffer]) -> Result<()> {
+        let more = transmit.flags & sys::FI_MORE != 0;
+        if more {
+            in_use::continue_batch(&self.cq, threading);
+        }
+        let state = &mut *self.cq.state.enter(threading);
+        self.post(threading, state, |state| {
+            self.sends(state).ok_or(Error::NOTCONN)?.post(transmit, buffers)
+        })?;
+        let Some(queue) = self.sends(state).filter(|queue| queue.holds_chain()) else {
+            return Ok(());
+        };
+        match more && !queue.chain_is_full() {
+            true => state.poller.hold(self.index()),
+            false => state.poller.ring_doorbell(threading, &mut state.backlog, self.index()),
+        }
+        state.refresh();
+        Ok(())
+    }
+
+    /// `FI_EAGAIN` until every read and fetching atomic that has been posted is over.
+    pub fn await_reads(&self, threading: Level, marker: Verb) -> Result<()> {
+        let state = &mut *self.cq.state.enter(threading);
+        self.post(threading, state, |state| match self.sends(state) {
+            Some(queue) if queue.ring.iter().any(|slot| slot.has(sys::FI_READ)) => {
+                if !queue.holds_chain() {
+                    queue.post_marker(marker)?;
+                }
+                Err(Error::AGAIN)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// See [`crate::transport::queue::recv::RecvQueue::try_post`].
+    #[inline(always)]
+    pub fn try_recv<const DGRAM: bool>(
+        &self,
+        threading: impl Threading,
+        buffer: Buffer,
+        context: usize,
+        flags: u64,
+    ) -> Option<Status> {
+        match self.queue(&mut *self.cq.state.try_enter(threading)?) {
+            Queue::Recv(queue) if !DGRAM => queue.try_post::<false>(buffer, context, flags),
+            Queue::Datagram(queue) if DGRAM => queue.try_post::<true>(buffer, context, flags),
+            _ => None,
+        }
+    }
+
+    pub fn recv(
+        &self,
+        threading: Level,
+        buffers: &[Buffer],
+        context: usize,
+        flags: u64,
+    ) -> Result<()> {
+        self.post(threading, &mut self.cq.state.enter(threading), |state| match self.queue(state) {
+            Queue::Recv(queue) | Queue::Datagram(queue) => queue.post(buffers, context, flags),
+            _ => Err(Error::OPBADSTATE),
+        })
+    }
+
+    /// A post that finds its queue full reaps completions, and tries once more. It is held back
+    /// while the program leaves too many entries unread.
+    fn post(
+        &self,
+        threading: Level,
+        state: &mut State,
+        post: impl Fn(&mut State) -> Result<()>,
+    ) -> Result<()> {
+        let monitor = &self.cq.domain.monitor;
+        monitor.require_working()?;
+        if !state.backlog.admits() {
+            return Err(Error::AGAIN);
+        }
+        match post(state) {
+            Err(Error::AGAIN) => {
+                state.collect(threading, usize::MAX)?;
+                state.tick(threading, monitor);
+                monitor.require_working()?;
+                post(state)
+            }
+            result => result,
+        }
+    }
+
+    /// Sends off what this thread has held for `FI_MORE`, and what any has held on this CQ.
+    pub fn end_batch(&self, threading: Level) {
+        in_use::end_batch(&self.cq.domain, threading);
+        self.cq.ring_doorbells(threading);
+    }
+
+    /// How many more operations the queue takes, once what has completed is reaped.
+    pub fn left(&self, threading: Level) -> usize {
+        self.cq.reap(threading);
+        match self.queue(&mut self.cq.state.enter(threading)) {
+            Queue::Send(queue) => queue.ring.left() as usize,
+            Queue::Recv(queue) | Queue::Datagram(queue) => Slots::left(&queue.slots),
+            _ => 0,
+        }
+    }
+
+    /// Takes in completions, and says what the device still owes this queue. If the last sends were
+    /// unsignalled, a `marker` is posted behind them to find out what became of them.
+    pub fn outstanding(&self, marker: impl FnOnce() -> Option<Verb>) -> Option<Outstanding> {
+        let state = &mut *self.cq.control();
+        // A device that cannot be polled owes no less.
+        let _ = state.collect_all(self.cq.domain.threading);
+        let stalled = state.stalled.get(&self.index()).copied();
+        let oldest = match self.queue(state) {
+            Queue::Send(queue) => {
+                // A full queue gets room. With no marker at all, only a failure would be heard of.
+                if queue.ring.ends_unsignalled()
+                    && !matches!(
+                        marker().map(|verb| queue.post_marker(verb)),
+                        Some(Ok(()) | Err(Error::AGAIN))
+                    )
+                {
+                    queue.ring.forget_unsignalled();
+                }
+                queue.ring.oldest()?.0
+            }
+            Queue::Recv(queue) | Queue::Datagram(queue) => queue.slots.oldest()?.0,
+            _ => return None,
+        };
+        let stalled_since = stalled.filter(|&(at, _)| at == oldest).map(|(_, since)| since);
+        Some(Outstanding { oldest, stalled_since })
+    }
+
+    /// Whether any receives are outstanding.
+    pub fn is_waiting(&self, threading: Level) -> bool {
+        let state = &mut *self.cq.state.enter(threading);
+        matches!(self.queue(state), Queue::Recv(queue) | Queue::Datagram(queue) if queue.slots.len() > 0)
+    }
+
+    /// Cancels what is outstanding. The QP is in the error state, or the device has failed.
+    pub fn cancel(&self, threading: Level) {
+        let state = &mut *self.cq.state.enter(threading);
+        // A device that cannot be polled leaves more to cancel, no less.
+        let _ = state.collect_all(threading);
+        state.check_device(threading, &self.cq.domain.monitor);
+        state.salvage(|poller, backlog| {
+            poller.table.cancel(threading, backlog, self.index(), false)
+        });
+    }
+
+    /// Gives a receive that comes after the connection's end the entry that a flush would.
+    pub fn cancel_late_receive(&self, threading: Level, context: usize) -> Result<()> {
+        let state = &mut *self.cq.state.enter(threading);
+        if !state.backlog.admits() {
+            return Err(Error::AGAIN);
+        }
+        let finished = Finished {
+            completion: Completion::of_message(context, 0),
+            failure: Some(Failure::new(Error::CANCELED, sys::IBV_WC_WR_FLUSH_ERR)),
+            ..Finished::default()
+        };
+        state.salvage(|poller, backlog| {
+            backlog.finish(
+                threading,
+                self.index(),
+                &mut self.row(&mut poller.table).owner,
+                finished,
+            );
+        });
+        Ok(())
+    }
+
+    /// Lets go of the QP. A shared queue stays, for buffers that the QP may yet give back.
+    pub fn vacate(&self) {
+        if self.shared_qp.is_none() {
+            self.install(Queue::Vacant);
+        }
+    }
+}
+
+impl Drop for QueueHandle {
+    fn drop(&mut self) {
+        in_use::remove(&self.cq);
+        let state = &mut *self.cq.control();
+        // Some devices keep a destroyed QP's completions. They must be gone before its row or its
+        // room is used again; if that is not certain, both stay taken.
+        let clean = state.collect_all(self.cq.domain.threading).is_ok();
+        let table = &mut state.poller.table;
+        let number = self.shared_qp.map(NonZeroU32::get);
+        if let Some(number) =
+            number.filter(|number| table.by_qp.get(number) == Some(&self.marked_index))
+        {
+            table.by_qp.remove(&number);
+        }
+        let row = self.row(table);
+        row.queue = Queue::Vacant;
+        row.owner.unread += usize::from(!clean);
+        table.close(self.index());
+        if clean {
+            state.poller.release(&self.device_cq, self.reservation);
+        }
+        state.stalled.remove(&self.index());
+        state.backlog.shrink();
+        state.refresh();
+    }
+}

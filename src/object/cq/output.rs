@@ -1,0 +1,36 @@
+//! Where a read puts its entries.
+
+use crate::transport::completion::Completion;
+
+/// What a read gives beside each entry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    Nothing,
+    /// The `fi_addr_t` of a receive's source.
+    Source,
+    /// The address of the local endpoint's handle, or zero.
+    Endpoint,
+}
+
+/// The program's buffers for one read.
+pub trait Output {
+    const NAMING: Naming;
+
+    /// How many more entries fit.
+    fn room(&self) -> usize;
+    fn written(&self) -> usize;
+    /// Adds an entry, and its name as `NAMING` has it.
+    ///
+    /// # Safety
+    /// There is room.
+    unsafe fn push_unchecked(&mut self, completion: Completion, name: u64);
+
+    /// Adds an entry if there is room.
+    #[inline(always)]
+    fn push(&mut self, completion: Completion, name: u64) {
+        if self.room() > 0 {
+            // SAFETY: there is room.
+            unsafe { self.push_unchecked(completion, name) }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The poller: device CQs, and the work queues that complete on them. It has no lock of its own.
+//!
+//! Its owner may poll [`Poller::direct`] itself, and take plain successes straight from the table.
+//! Everything else is *settled*: turned into finished operations for a [`CompletionSink`].
+
+pub mod devices;
+pub mod settle;
+pub mod table;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use self::devices::{CqPlan, CqReservation, DeviceCqs};
+use self::settle::{CompletionSink, Fault, Outlet};
+use self::table::{Queue, Row, Table};
+use super::completion::Failure;
+use super::queue::QueueIndex;
+use crate::base::error::Result;
+use crate::base::lock::Level;
+use crate::ffi::sys;
+use crate::ffi::verbs::cq::{DeviceCq, Wc};
+use crate::ffi::verbs::send::Prebuilt;
+
+/// The most completions that one poll takes.
+pub const BATCH: usize = 64;
+
+/// How many pollers hold a chain for `FI_MORE`.
+static HOLDING: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether a chain is held anywhere. A batch may end on any endpoint, so every post asks.
+#[inline(always)]
+pub fn chains_are_held() -> bool {
+    HOLDING.load(Relaxed) != 0
+}
+
+pub struct Poller<O> {
+    /// The device CQ, while a read can go straight from it to the program: it is the only one, no
+    /// chain is held, and nothing polled earlier is waiting.
+    pub direct: Option<Arc<DeviceCq>>,
+    /// Where `direct` is kept meanwhile, so that no reference count changes on the data path.
+    parked: Option<Arc<DeviceCq>>,
+    pub table: Table<O>,
+    /// One for all its send queues, so that it stays in the cache.
+    pub request: Prebuilt,
+    pub batch: [Wc; BATCH],
+    /// The part of `batch` that the owner polled but did not get through. It comes before anything
+    /// that is polled later.
+    pub unsettled: Range<usize>,
+    /// The send queues that hold a chain.
+    held: Vec<QueueIndex>,
+    pub devices: DeviceCqs,
+    /// The device CQ to poll first, so that none starves.
+    turn: usize,
+    /// The device has failed, and everything outstanding has been cancelled.
+    dead: bool,
+}
+
+impl<O: Default> Poller<O> {
+    pub fn new(plan: CqPlan) -> Self {
+        Self {
+            direct: None,
+            parked: None,
+            table: Table::default(),
+            request: Prebuilt::new(),
+            batch: [Wc::default(); BATCH],
+            unsettled: 0..0,
+            held: Vec::new(),
+            devices: DeviceCqs::new(plan),
+            turn: 0,
+            dead: false,
+        }
+    }
+
+    /// Opens the direct path if nothing stands in its way and it is `allowed`, and else closes it.
+    pub fn refresh(&mut self, allowed: bool) {
+        let open = allowed
+            && self.unsettled.is_empty()
+            && self.devices.len() == 1
+            && self.held.is_empty()
+            && !self.dead;
+        let device = self.direct.take().or_else(|| self.parked.take());
+        if open {
+            self.direct = device.or_else(|| Some(Arc::clone(self.devices.get(0))));
+        } else {
+            self.parked = device;
+        }
+    }
+
+    /// Leaves the end of a batch to be settled, which closes the direct path.
+    #[inline(always)]
+    pub fn leave(&mut self, unsettled: Range<usize>) {
+        self.unsettled = unsettled;
+        std::mem::swap(&mut self.direct, &mut self.parked);
+    }
+
+    /// See [`DeviceCqs::release`].
+    pub fn release(&mut self, cq: &Arc<DeviceCq>, reservation: CqReservation) {
+        (self.direct, self.parked) = (None, None);
+        self.devices.release(cq, reservation);
+    }
+
+    fn settle(&mut self, threading: Level, sink: &mut impl CompletionSink<O>) {
+        let batch = &self.batch[std::mem::take(&mut self.unsettled)];
+        batch.iter().for_each(|wc| self.table.settle(threading, sink, wc));
+    }
+
+    /// Polls until `sink` holds `enough` entries or has no room, or the device has no more.
+    pub fn collect(
+        &mut self,
+        threading: Level,
+        sink: &mut impl CompletionSink<O>,
+        enough: usize,
+    ) -> Result<()> {
+        self.settle(threading, sink);
+        let count = if self.dead { 0 } else { self.devices.len() };
+        let mut result = Ok(());
+        for _ in 0..count {
+            self.turn = if self.turn + 1 < count { self.turn + 1 } else { 0 };
+            loop {
+                if sink.len() >= enough || !sink.make_room() {
+                    return result;
+                }
+                let asked = (enough - sink.len()).min(BATCH);
+                let polled = self.devices.get(self.turn).poll(&mut self.batch[..asked]);
+                let polled = polled.inspect_err(|&error| result = Err(error)).map_or(0, <[_]>::len);
+                self.unsettled = 0..polled;
+                self.settle(threading, sink);
+                if polled < asked {
+                    break;
+                }
+            }
+        }
+        result
+    }
+
+    /// Notes that a send queue keeps its chain until [`Self::ring_doorbells`].
+    pub fn hold(&mut self, index: QueueIndex) {
+        if self.held.is_empty() {
+            HOLDING.fetch_add(1, Relaxed);
+        }
+        if !self.held.contains(&index) {
+            self.held.push(index);
+        }
+    }
+
+    /// Posts every chain that is held.
+    pub fn ring_doorbells(&mut self, threading: Level, sink: &mut impl CompletionSink<O>) {
+        while let Some(index) = self.held.pop() {
+            if self.held.is_empty() {
+                HOLDING.fetch_sub(1, Relaxed);
+            }
+            self.ring_doorbell(threading, sink, index);
+        }
+    }
+
+    /// Posts one queue's chain. Operations that the device refuses were accepted earlier, so they
+    /// get error entries; a connection ends, as later ones must not overtake them.
+    pub fn ring_doorbell(
+        &mut self,
+        threading: Level,
+        sink: &mut impl CompletionSink<O>,
+        index: QueueIndex,
+    ) {
+        let Some(Row { queue: Queue::Send(queue), .. }) = self.table.get(index) else { return };
+        let Err((error, refused)) = queue.ring_doorbell() else { return };
+        // What has completed comes first. The next read reports a poll that fails.
+        let _ = self.collect(threading, sink, usize::MAX);
+        let Some(Row { queue: Queue::Send(queue), owner }) = self.table.get(index) else { return };
+        let failure = Some(Failure::new(error, sys::IBV_WC_LOC_QP_OP_ERR));
+        let mut outlet = Outlet { threading, index, owner, sink };
+        queue.ring.take_back(refused).for_each(|slot| outlet.finish_send(slot, failure));
+        sink.fault(owner, Fault::Refused);
+    }
+
+    /// Cancels everything, since the device has failed and will complete nothing more.
+    pub fn abandon(&mut self, threading: Level, sink: &mut impl CompletionSink<O>) {
+        self.ring_doorbells(threading, sink);
+        // Whatever did complete is still good; a poll that fails changes nothing.
+        let _ = self.collect(threading, sink, usize::MAX);
+        self.dead = true;
+        (0..self.table.len()).for_each(|index| self.table.cancel(threading, sink, index, true));
+    }
+
+    /// Ends the QPs of shared receive queues that have failed, and cancels those queues' receives.
+    pub fn abandon_failed_srqs(&mut self, threading: Level, sink: &mut impl CompletionSink<O>) {
+        // As above.
+        let _ = self.collect(threading, sink, usize::MAX);
+        for index in 0..self.table.len() {
+            if let Some(Row { queue: Queue::Shared(shared), owner }) = self.table.get(index)
+                && shared.srq.has_failed()
+            {
+                sink.fault(owner, Fault::Receive);
+                self.table.cancel(threading, sink, index, true);
+            }
+        }
+    }
+}

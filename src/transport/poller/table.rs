@@ -1,0 +1,106 @@
+//! The work queues of a poller, and the way to each from its completions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::base::error::Result;
+use crate::base::lock::Lock;
+use crate::base::stable::{Shortcut, Stable};
+use crate::ffi::sys;
+use crate::ffi::verbs::cq::Wc;
+use crate::ffi::verbs::qp::Srq;
+use crate::transport::queue::recv::{Pool, RecvQueue, RecvSlot};
+use crate::transport::queue::ring::Ring;
+use crate::transport::queue::send::SendQueue;
+use crate::transport::queue::{QueueIndex, WorkId};
+
+/// A shared receive queue. Its QPs may be on many pollers, so it has a lock of its own.
+pub struct SharedQueue {
+    pub receives: Lock<RecvQueue<Pool>>,
+    pub srq: Arc<Srq>,
+}
+
+#[derive(Default)]
+#[repr(u8)]
+pub enum Queue {
+    Send(SendQueue),
+    /// A connection's own receives.
+    Recv(RecvQueue<Ring<RecvSlot>>),
+    /// A datagram endpoint's own receives.
+    Datagram(RecvQueue<Ring<RecvSlot>>),
+    Shared(Arc<SharedQueue>),
+    /// Before the QP exists, once it is gone, and for an owner that completes in software.
+    #[default]
+    Vacant,
+}
+
+/// A work queue, and what the poller's user keeps with it.
+#[derive(Default)]
+pub struct Row<O> {
+    pub queue: Queue,
+    pub owner: O,
+}
+
+#[derive(Default)]
+pub struct Table<O> {
+    rows: Vec<Stable<Row<O>>>,
+    /// The lowest is used first, so that the table can shrink from its end.
+    free: BTreeSet<QueueIndex>,
+    /// For each QP on a shared receive queue, the index that its `wr_id` cannot give.
+    pub by_qp: FxHashMap<u32, QueueIndex>,
+}
+
+impl<O: Default> Table<O> {
+    pub fn len(&self) -> QueueIndex {
+        self.rows.len() as QueueIndex
+    }
+
+    /// Takes a row, which stays vacant until a queue is put there.
+    pub fn add(&mut self, owner: O) -> Result<(QueueIndex, Shortcut<Row<O>>)> {
+        self.rows.try_reserve(1)?;
+        let index = self.free.pop_first().unwrap_or(self.len());
+        if index == self.len() {
+            self.rows.push(Stable::new(Row::default()));
+        }
+        let row = &mut self.rows[index as usize];
+        row.owner = owner;
+        Ok((index, row.shortcut()))
+    }
+
+    pub fn remove(&mut self, index: QueueIndex) {
+        *self.rows[index as usize] = Row::default();
+        self.free.insert(index);
+        while self.free.remove(&self.len().wrapping_sub(1)) {
+            self.rows.pop();
+        }
+        if self.rows.len() < self.rows.capacity() / 8 {
+            self.rows.shrink_to(self.rows.len() * 2);
+            self.by_qp.shrink_to_fit();
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, index: QueueIndex) -> Option<&mut Row<O>> {
+        self.rows.get_mut(index as usize).map(|row| &mut **row)
+    }
+
+    /// The work queue that a completion is from, with its [`WorkId::INDIRECT`] mark.
+    #[inline(always)]
+    pub fn index_of(&self, wc: &Wc) -> Option<QueueIndex> {
+        match WorkId(wc.wr_id).queue() {
+            WorkId::SHARED => self.by_qp.get(&wc.qp_num).copied(),
+            index => Some(index),
+        }
+    }
+
+    /// The row that a completion is from, if it succeeded and is for the direct path.
+    #[inline(always)]
+    pub fn succeeded(&mut self, wc: &Wc, index: QueueIndex) -> Option<&mut Row<O>> {
+        if wc.status != sys::IBV_WC_SUCCESS {
+            return None;
+        }
+        self.get(index)
+    }
+}

@@ -1,0 +1,82 @@
+//! An operation for a send queue, and the work requests that stand for it.
+//!
+//! A device frees an unsignalled slot only when a later completion is polled. So every few
+//! requests one is signalled regardless, and a full queue always has a completion on its way.
+
+use super::sent::SendSlot;
+use crate::ffi::sys;
+use crate::ffi::verbs::send::{Verb, Work};
+
+/// One operation for the send queue, less its buffers.
+#[derive(Clone, Copy)]
+pub struct Transmit {
+    pub verb: Verb,
+    /// The flags of its completion, such as `FI_MSG | FI_SEND`.
+    pub class: u64,
+    pub context: usize,
+    /// The program's operation flags.
+    pub flags: u64,
+    /// Remote CQ data, of which 32 bits travel.
+    pub data: Option<u64>,
+    /// The `fi_inject` calls never report success, whatever the CQ's binding says.
+    pub injected: bool,
+}
+
+impl Transmit {
+    /// Whether it uses up one of the peer's receives.
+    #[inline(always)]
+    pub fn takes_a_receive(self) -> bool {
+        matches!(self.verb, Verb::Send) || self.data.is_some() && self.verb.is_outbound()
+    }
+}
+
+/// Decides which requests are signalled, and numbers them.
+#[derive(Clone, Copy)]
+pub(super) struct Signalling {
+    /// The `wr_id` of sequence number zero.
+    pub id: u64,
+    /// A request is signalled regardless when these bits of its sequence number are clear.
+    pub mask: u32,
+    /// `FI_COMPLETION`, unless completions are selective.
+    pub implied_flags: u32,
+}
+
+impl Signalling {
+    #[inline(always)]
+    pub fn is_wanted(&self, transmit: Transmit) -> bool {
+        let flags = transmit.flags as u32 | self.implied_flags;
+        !transmit.injected && flags & sys::FI_COMPLETION as u32 != 0
+    }
+
+    /// The work request for an operation, and its slot.
+    #[inline(always)]
+    pub fn describe(&self, transmit: Transmit, sequence: u32, flags: u32) -> (Work, SendSlot) {
+        let kind = if transmit.injected { SendSlot::INJECTED } else { 0 };
+        let (marks, signal) = if self.is_wanted(transmit) {
+            (SendSlot::WANTED | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
+        } else if sequence & self.mask == 0 {
+            std::hint::cold_path();
+            (kind | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
+        } else {
+            (kind, 0)
+        };
+        let work = Work {
+            id: self.id | u64::from(sequence),
+            verb: transmit.verb,
+            immediate: transmit.data.map(|data| data as u32),
+            flags: flags | signal,
+        };
+        (work, SendSlot::new(transmit.context, transmit.class | marks))
+    }
+
+    /// [`Self::describe`] for a request that is not its operation's last, and concerns no program.
+    pub fn describe_leading(
+        &self,
+        transmit: Transmit,
+        sequence: u32,
+        flags: u32,
+    ) -> (Work, SendSlot) {
+        let class = SendSlot::LEADING;
+        self.describe(Transmit { class, context: 0, injected: true, ..transmit }, sequence, flags)
+    }
+}
