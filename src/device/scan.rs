@@ -156,7 +156,7 @@ fn active_ports(device: verbs::Device<'_>, settings: &Settings) -> Result<Vec<Po
         if attr.state != sys::IBV_PORT_ACTIVE {
             continue;
         }
-        let abilities = *abilities.get_or_insert_with(|| Abilities::probe(&context));
+        let abilities = *abilities.get_or_insert_with(|| Abilities::probe(&context, settings));
         let ethernet = nic::is_ethernet(&attr);
         // InfiniBand's other GIDs are aliases, and iWARP has one.
         let last = if ethernet && !abilities.iwarp { u8::MAX } else { 0 };

@@ -11,9 +11,9 @@ const MESSAGING: u64 = FI_SEND | FI_RECV;
 const TARGET: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
 const ONE_SIDED: u64 = FI_READ | FI_WRITE | TARGET;
 /// These cost time or change what completions mean, so no program gets them unasked.
-const ON_REQUEST: u64 = FI_SOURCE | FI_SOURCE_ERR | FI_MULTICAST;
-pub const TX: u64 = PRIMARY | FI_SEND | FI_READ | FI_WRITE | FI_MULTICAST | FI_FENCE;
-pub const RX: u64 = PRIMARY | FI_RECV | TARGET | FI_SOURCE | FI_SOURCE_ERR;
+const ON_REQUEST: u64 = FI_SOURCE | FI_SOURCE_ERR | FI_MULTICAST | FI_HMEM;
+pub const TX: u64 = PRIMARY | FI_SEND | FI_READ | FI_WRITE | FI_MULTICAST | FI_FENCE | FI_HMEM;
+pub const RX: u64 = PRIMARY | FI_RECV | TARGET | FI_SOURCE | FI_SOURCE_ERR | FI_HMEM;
 /// What means nothing to the other context, and so is not held against a hint for that one.
 const TX_ONLY: u64 = FI_READ | FI_WRITE | FI_FENCE | FI_MULTICAST | FI_NAMED_RX_CTX;
 const RX_ONLY: u64 =
@@ -22,11 +22,19 @@ const RX_ONLY: u64 =
 const MR_TARGET: u32 = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 /// Every registration mode that the provider may need.
 pub const MR_MODE: u32 = FI_MR_LOCAL | MR_TARGET;
+/// What a program offers that takes whatever modes there are.
+pub const EVERY_MR_MODE: u32 = !(FI_MR_BASIC | FI_MR_SCALABLE);
 
 pub fn supported(kind: EpType, limits: &Abilities) -> u64 {
     let only = |present: bool, bits: u64| if present { bits } else { 0 };
     let own = match kind {
-        EpType::Msg => FI_RMA | ONE_SIDED | FI_FENCE | only(limits.atomics, FI_ATOMIC),
+        EpType::Msg => {
+            FI_RMA
+                | ONE_SIDED
+                | FI_FENCE
+                | only(limits.atomics, FI_ATOMIC)
+                | only(limits.dmabuf || limits.peer_memory, FI_HMEM)
+        }
         EpType::Dgram => FI_SOURCE_ERR | only(limits.multicast, FI_MULTICAST),
     };
     FI_MSG | MESSAGING | FI_SOURCE | COMM | own
@@ -114,5 +122,10 @@ pub fn registration(hints: &Info, api_version: u32) -> Checked<Registration> {
     if asked(hints) & withheld != 0 && offered != 0 {
         return lacks(&format!("a target of RMA needs {}", MR_MODES.show(MR_TARGET.into())));
     }
-    Ok(Registration { mr_mode: offered & MR_MODE, mode, withheld })
+    // Only its descriptor tells device memory from the host's.
+    let hmem = if asked(hints) & FI_HMEM == 0 { 0 } else { FI_MR_HMEM };
+    if offered & hmem != hmem {
+        return lacks("FI_HMEM needs FI_MR_HMEM");
+    }
+    Ok(Registration { mr_mode: offered & (MR_MODE | hmem), mode, withheld })
 }

@@ -18,12 +18,6 @@ pub fn at_most(field: &str, asked: usize, limit: usize) -> Checked<usize> {
     Ok(limit)
 }
 
-/// What was asked for or, if nothing was, as much of `default` as `limit` allows.
-pub fn sized(field: &str, asked: usize, default: usize, limit: usize) -> Checked<usize> {
-    at_most(field, asked, limit)?;
-    Ok(if asked == 0 { default.min(limit) } else { asked })
-}
-
 /// A value of a C enumeration whose members run from zero, for "any", to `last`.
 pub fn choice(field: &str, asked: u32, last: u32) -> Checked<()> {
     at_most(field, asked as usize, last as usize).map(drop)

@@ -3,6 +3,7 @@
 mod attr;
 mod caps;
 mod layers;
+mod limits;
 pub mod local;
 mod mismatch;
 mod offer;

@@ -1,18 +1,13 @@
 //! Matches hints against one endpoint type on one port. Pure: addresses are `route`'s job.
 
 use super::attr::{ANY_DOMAIN, ANY_FABRIC, dscp};
-use super::mismatch::{Checked, FLAGS, ORDERS, at_most, choice, mismatch, sized};
+use super::limits::{Limits, Size};
+use super::mismatch::{Checked, FLAGS, ORDERS, at_most, choice, mismatch};
 use super::{DomainAttr, EpAttr, EpType, FabricAttr, Info, Port, RxAttr, TxAttr, caps, version};
-use crate::base::settings::{MAX_INJECT, MAX_IOV, Settings};
+use crate::base::settings::Settings;
 use crate::ffi::sys::*;
 use crate::proto::addr::sender::GRH_LEN;
 
-/// A write may overtake an earlier read, and so may a send.
-const MSG_ORDER: u64 = (FI_ORDER_RAR | FI_ORDER_RMA_RAR | FI_ORDER_ATOMIC_RAR)
-    | (FI_ORDER_RAW | FI_ORDER_RMA_RAW | FI_ORDER_ATOMIC_RAW)
-    | (FI_ORDER_WAW | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_WAW)
-    | (FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_SAW | FI_ORDER_SAS);
-const RX_COMP_ORDER: u64 = FI_ORDER_STRICT | FI_ORDER_DATA;
 /// `FI_PROGRESS_CONTROL_UNIFIED`, from libfabric 1.22.
 const CONTROL_UNIFIED: u32 = 3;
 
@@ -28,15 +23,25 @@ impl Offer<'_> {
     pub fn grant(self, hints: &Info, api_version: u32) -> Checked<Info> {
         let fabric = self.fabric(&hints.fabric)?;
         let mut info = self.endpoint(hints)?;
-        self.check_domain(&hints.domain, info.rx.mode)?;
+        let limits = self.limits(&info);
+        info.domain = self.domain(&hints.domain, &limits);
+        self.check_domain(&hints.domain, &info.domain)?;
+        // Only a program of that API can name a dma-buf.
+        if info.caps & FI_HMEM != 0
+            && !self.port.abilities.peer_memory
+            && api_version < version(1, 20)
+        {
+            return Err(
+                "caps: FI_HMEM needs a peer-memory module, or API 1.20 for FI_MR_DMABUF".into()
+            );
+        }
         let registration = caps::registration(hints, api_version)?;
         info.mode |= registration.mode;
         info.caps &= !registration.withheld;
         info.rx.caps &= !registration.withheld;
         if api_version < version(2, 0) {
-            (info.tx.comp_order, info.rx.comp_order) = (FI_ORDER_STRICT, RX_COMP_ORDER);
+            (info.tx.comp_order, info.rx.comp_order) = (limits.tx.comp_order, limits.rx.comp_order);
         }
-        info.domain = self.domain(&hints.domain, info.rx.mode);
         info.domain.mr_mode = registration.mr_mode;
         (info.domain.control_progress, info.domain.data_progress) =
             self.progress(&hints.domain, api_version);
@@ -55,12 +60,13 @@ impl Offer<'_> {
                 EpType::Msg => FI_RX_CQ_DATA,
                 EpType::Dgram => FI_MSG_PREFIX,
             };
+        let limits = Limits::new(self.kind, self.port, self.settings, caps, rx_mode);
         Ok(Info {
             caps,
             mode: asked.mode & rx_mode,
-            tx: self.tx(&asked.tx, caps)?,
-            rx: self.rx(&asked.rx, caps, rx_mode)?,
-            ep: self.ep(&asked.ep, asked.caps, rx_mode)?,
+            tx: tx(&asked.tx, &limits, caps)?,
+            rx: rx(&asked.rx, &limits, caps, rx_mode)?,
+            ep: self.ep(asked, &limits, rx_mode)?,
             nic: Some(self.port.nic.clone()),
             ..asked.clone()
         })
@@ -69,30 +75,33 @@ impl Offer<'_> {
     /// The info of a connection request to `listener`. That may have been made for another
     /// device, so the program's choices are cut down to this one's limits.
     pub fn inherit(self, listener: &Info) -> Checked<Info> {
-        let limits = &self.port.abilities;
-        let supported = caps::supported(self.kind, limits);
+        let limits = self.limits(listener);
+        let supported = caps::supported(self.kind, &self.port.abilities);
         let EpAttr { tx_ctx_cnt, rx_ctx_cnt, .. } = listener.ep;
         let mut asked = listener.clone();
         asked.ep = EpAttr { tx_ctx_cnt, rx_ctx_cnt, ..EpAttr::default() };
         for caps in [&mut asked.caps, &mut asked.tx.caps, &mut asked.rx.caps] {
             *caps &= supported;
         }
-        asked.tx.size = asked.tx.size.min(limits.tx_size);
-        asked.rx.size = asked.rx.size.min(limits.rx_size);
-        asked.tx.iov_limit = asked.tx.iov_limit.min(self.tx_iov_limit());
-        asked.rx.iov_limit = asked.rx.iov_limit.min(self.rx_iov_limit());
+        asked.tx.size = asked.tx.size.min(limits.tx.size.most);
+        asked.rx.size = asked.rx.size.min(limits.rx.size.most);
+        asked.tx.iov_limit = asked.tx.iov_limit.min(limits.tx.iov_limit.most);
+        asked.rx.iov_limit = asked.rx.iov_limit.min(limits.rx.iov_limit.most);
         let mut info = self.endpoint(&asked)?;
         info.mode |= listener.mode & FI_LOCAL_MR;
-        info.domain = self.domain(&listener.domain, info.rx.mode);
+        info.domain = self.domain(&listener.domain, &self.limits(&info));
         info.fabric.name = Some(self.port.fabric.clone());
         Ok(info)
+    }
+
+    fn limits(self, info: &Info) -> Limits {
+        Limits::new(self.kind, self.port, self.settings, info.caps, info.rx.mode)
     }
 
     /// Control and data progress. The device moves data by itself. Connections advance by
     /// themselves only in a thread, which no program gets unasked. From API 2.0 the second field
     /// speaks for both.
     fn progress(self, asked: &DomainAttr, api_version: u32) -> (u32, u32) {
-        let or = |asked: u32, default: u32| if asked == 0 { default } else { asked };
         let (control, data) = (asked.control_progress, asked.data_progress);
         if self.kind == EpType::Msg && api_version >= version(2, 0) {
             let unasked = if control == FI_PROGRESS_AUTO { control } else { FI_PROGRESS_MANUAL };
@@ -102,84 +111,8 @@ impl Offer<'_> {
         (or(control, unasked), or(data, FI_PROGRESS_AUTO))
     }
 
-    fn max_msg_size(self) -> usize {
-        match self.kind {
-            EpType::Msg => self.port.max_msg_size,
-            EpType::Dgram => self.port.max_msg_size.min(self.port.mtu),
-        }
-    }
-
-    fn tx_iov_limit(self) -> usize {
-        self.port.abilities.tx_sge.min(MAX_IOV)
-    }
-
-    /// A datagram receive spends one entry on the GRH, and one on catching what does not fit.
-    fn rx_iov_limit(self) -> usize {
-        let reserved = if self.kind == EpType::Dgram { 2 } else { 0 };
-        self.port.abilities.rx_sge.saturating_sub(reserved).clamp(1, MAX_IOV)
-    }
-
-    fn tx(self, asked: &TxAttr, caps: u64) -> Checked<TxAttr> {
-        let Self { port, settings, .. } = self;
-        let mut op_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE;
-        op_flags |= match self.kind {
-            EpType::Msg => FI_DELIVERY_COMPLETE,
-            EpType::Dgram => caps & FI_MULTICAST,
-        };
-        ORDERS.within("tx_attr.msg_order", asked.msg_order, MSG_ORDER)?;
-        let inject_size = MAX_INJECT.min(self.max_msg_size());
-        let iov_limit = self.tx_iov_limit();
-        Ok(TxAttr {
-            caps: caps::of_context(caps, asked.caps, caps::TX),
-            mode: 0,
-            op_flags: FLAGS.within("tx_attr.op_flags", asked.op_flags, op_flags)?,
-            msg_order: MSG_ORDER,
-            comp_order: ORDERS.within("tx_attr.comp_order", asked.comp_order, FI_ORDER_STRICT)?,
-            inject_size: sized(
-                "tx_attr.inject_size",
-                asked.inject_size,
-                settings.inline_size,
-                inject_size,
-            )?,
-            size: sized("tx_attr.size", asked.size, settings.tx_size, port.abilities.tx_size)?,
-            iov_limit: sized(
-                "tx_attr.iov_limit",
-                asked.iov_limit,
-                settings.tx_iov_limit,
-                iov_limit,
-            )?,
-            rma_iov_limit: at_most("tx_attr.rma_iov_limit", asked.rma_iov_limit, 1)?,
-            tclass: traffic_class("tx_attr.tclass", asked.tclass)?,
-        })
-    }
-
-    fn rx(self, asked: &RxAttr, caps: u64, mode: u64) -> Checked<RxAttr> {
-        let Self { port, settings, .. } = self;
-        ORDERS.within("rx_attr.msg_order", asked.msg_order, MSG_ORDER)?;
-        let iov_limit = self.rx_iov_limit();
-        Ok(RxAttr {
-            caps: caps::of_context(caps, asked.caps, caps::RX),
-            mode,
-            op_flags: FLAGS.within("rx_attr.op_flags", asked.op_flags, FI_COMPLETION)?,
-            msg_order: MSG_ORDER,
-            comp_order: ORDERS.within("rx_attr.comp_order", asked.comp_order, RX_COMP_ORDER)?,
-            size: sized("rx_attr.size", asked.size, settings.rx_size, port.abilities.rx_size)?,
-            iov_limit: sized(
-                "rx_attr.iov_limit",
-                asked.iov_limit,
-                settings.rx_iov_limit,
-                iov_limit,
-            )?,
-        })
-    }
-
-    fn ep(self, asked: &EpAttr, asked_caps: u64, rx_mode: u64) -> Checked<EpAttr> {
-        let limits = &self.port.abilities;
-        let (protocol, name) = match self.kind {
-            EpType::Dgram => (FI_PROTO_IB_UD, "FI_PROTO_IB_UD"),
-            EpType::Msg if limits.iwarp => (FI_PROTO_IWARP, "FI_PROTO_IWARP"),
-            EpType::Msg => (FI_PROTO_RDMA_CM_IB_RC, "FI_PROTO_RDMA_CM_IB_RC"),
-        };
+    fn ep(self, info: &Info, limits: &Limits, rx_mode: u64) -> Checked<EpAttr> {
+        let (asked, (protocol, name)) = (&info.ep, limits.protocol);
         // Programs name the protocol of the first fabric that they met, and stock lets them.
         let connected = self.kind == EpType::Msg
             && [FI_PROTO_IWARP, FI_PROTO_RDMA_CM_IB_RC].contains(&asked.protocol);
@@ -187,41 +120,46 @@ impl Offer<'_> {
             return Err(mismatch("ep_attr.protocol", asked.protocol, name));
         }
         choice("ep_attr.protocol_version", asked.protocol_version, 1)?;
-        let max = self.max_msg_size();
         // These sizes speak of one-sided operations alone.
-        let one_sided = asked_caps & (FI_RMA | FI_ATOMIC) != 0;
-        let ordered =
-            |field, asked, limit| at_most(field, if one_sided { asked } else { 0 }, limit);
+        let one_sided = info.caps & (FI_RMA | FI_ATOMIC) != 0;
+        let ordered = |field, asked, most| at_most(field, if one_sided { asked } else { 0 }, most);
+        let Limits { max_msg_size, ordered_size: size, .. } = *limits;
         Ok(EpAttr {
             kind: Some(self.kind),
             protocol,
             protocol_version: 1,
-            max_msg_size: at_most("ep_attr.max_msg_size", asked.max_msg_size, max)?,
+            max_msg_size: at_most("ep_attr.max_msg_size", asked.max_msg_size, max_msg_size)?,
             msg_prefix_size: if rx_mode & FI_MSG_PREFIX == 0 { 0 } else { GRH_LEN },
             max_order_raw_size: ordered(
                 "ep_attr.max_order_raw_size",
                 asked.max_order_raw_size,
-                max,
+                size,
             )?,
             max_order_war_size: ordered("ep_attr.max_order_war_size", asked.max_order_war_size, 0)?,
             max_order_waw_size: ordered(
                 "ep_attr.max_order_waw_size",
                 asked.max_order_waw_size,
-                max,
+                size,
             )?,
-            tx_ctx_cnt: contexts("ep_attr.tx_ctx_cnt", asked.tx_ctx_cnt, true)?,
-            rx_ctx_cnt: contexts("ep_attr.rx_ctx_cnt", asked.rx_ctx_cnt, limits.shared_queues > 0)?,
+            tx_ctx_cnt: self.contexts("ep_attr.tx_ctx_cnt", asked.tx_ctx_cnt, limits.tx.shared)?,
+            rx_ctx_cnt: self.contexts("ep_attr.rx_ctx_cnt", asked.rx_ctx_cnt, limits.rx.shared)?,
             auth_key_size: at_most("ep_attr.auth_key_size", asked.auth_key_size, 0)?,
         })
     }
 
+    /// An endpoint has one context in each direction, its own or a shared one. As on stock, a
+    /// program that would like more is told so by the result.
+    fn contexts(self, field: &str, asked: usize, shared: usize) -> Checked<usize> {
+        match asked {
+            FI_SHARED_CONTEXT if shared > 0 => Ok(asked),
+            FI_SHARED_CONTEXT => Err(mismatch(field, "FI_SHARED_CONTEXT", "none")),
+            _ => Ok(1),
+        }
+    }
+
     /// The domain's limits, with the choices that `asked` makes.
-    fn domain(self, asked: &DomainAttr, rx_mode: u64) -> DomainAttr {
-        let limits = &self.port.abilities;
-        let or = |asked: u32, default: u32| if asked == 0 { default } else { asked };
-        // On a connection, data that comes with an RMA write uses up a posted receive.
-        let cq_data =
-            limits.immediate_data && (self.kind == EpType::Dgram || rx_mode & FI_RX_CQ_DATA != 0);
+    fn domain(self, asked: &DomainAttr, limits: &Limits) -> DomainAttr {
+        let device = &self.port.abilities;
         DomainAttr {
             name: Some(self.kind.domain_name(self.port)),
             threading: or(asked.threading, FI_THREAD_SAFE),
@@ -229,22 +167,22 @@ impl Offer<'_> {
             data_progress: or(asked.data_progress, FI_PROGRESS_AUTO),
             resource_mgmt: or(asked.resource_mgmt, FI_RM_ENABLED),
             mr_key_size: size_of::<u32>(),
-            cq_data_size: if cq_data { size_of::<u32>() } else { 0 },
-            cq_cnt: limits.completion_queues,
-            ep_cnt: limits.queue_pairs,
-            tx_ctx_cnt: asked.tx_ctx_cnt.max(1024).min(limits.queue_pairs),
-            rx_ctx_cnt: asked.rx_ctx_cnt.max(1024).min(limits.queue_pairs),
+            cq_data_size: limits.cq_data_size,
+            cq_cnt: device.completion_queues,
+            ep_cnt: device.queue_pairs,
+            tx_ctx_cnt: asked.tx_ctx_cnt.max(1024).min(device.queue_pairs),
+            rx_ctx_cnt: asked.rx_ctx_cnt.max(1024).min(device.queue_pairs),
             max_ep_tx_ctx: 1,
             max_ep_rx_ctx: 1,
-            max_ep_stx_ctx: limits.queue_pairs,
-            max_ep_srx_ctx: limits.shared_queues,
-            cntr_cnt: limits.completion_queues,
+            max_ep_stx_ctx: limits.tx.shared,
+            max_ep_srx_ctx: limits.rx.shared,
+            cntr_cnt: device.completion_queues,
             mr_iov_limit: 1,
             caps: caps::COMM,
             mode: 0,
             auth_key_size: 0,
             max_err_data: u8::MAX.into(),
-            mr_cnt: limits.regions,
+            mr_cnt: device.regions,
             domain: asked.domain,
             av_type: asked.av_type,
             mr_mode: asked.mr_mode,
@@ -252,8 +190,7 @@ impl Offer<'_> {
         }
     }
 
-    fn check_domain(self, asked: &DomainAttr, rx_mode: u64) -> Checked<()> {
-        let offered = self.domain(asked, rx_mode);
+    fn check_domain(self, asked: &DomainAttr, offered: &DomainAttr) -> Checked<()> {
         let any = (self.kind == EpType::Msg).then_some(ANY_DOMAIN);
         same_name("domain_attr.name", &asked.name, &self.kind.domain_name(self.port), any)?;
         choice("domain_attr.threading", asked.threading, FI_THREAD_ENDPOINT)?;
@@ -284,22 +221,54 @@ impl Offer<'_> {
     }
 }
 
+fn tx(asked: &TxAttr, limits: &Limits, caps: u64) -> Checked<TxAttr> {
+    let own = &limits.tx;
+    ORDERS.within("tx_attr.msg_order", asked.msg_order, limits.msg_order)?;
+    Ok(TxAttr {
+        caps: caps::of_context(caps, asked.caps, caps::TX),
+        mode: 0,
+        op_flags: FLAGS.within("tx_attr.op_flags", asked.op_flags, own.op_flags)?,
+        msg_order: limits.msg_order,
+        comp_order: ORDERS.within("tx_attr.comp_order", asked.comp_order, own.comp_order)?,
+        inject_size: sized("tx_attr.inject_size", asked.inject_size, limits.inject_size)?,
+        size: sized("tx_attr.size", asked.size, own.size)?,
+        iov_limit: sized("tx_attr.iov_limit", asked.iov_limit, own.iov_limit)?,
+        rma_iov_limit: at_most("tx_attr.rma_iov_limit", asked.rma_iov_limit, limits.rma_iov_limit)?,
+        tclass: traffic_class("tx_attr.tclass", asked.tclass)?,
+    })
+}
+
+fn rx(asked: &RxAttr, limits: &Limits, caps: u64, mode: u64) -> Checked<RxAttr> {
+    let own = &limits.rx;
+    ORDERS.within("rx_attr.msg_order", asked.msg_order, limits.msg_order)?;
+    Ok(RxAttr {
+        caps: caps::of_context(caps, asked.caps, caps::RX),
+        mode,
+        op_flags: FLAGS.within("rx_attr.op_flags", asked.op_flags, own.op_flags)?,
+        msg_order: limits.msg_order,
+        comp_order: ORDERS.within("rx_attr.comp_order", asked.comp_order, own.comp_order)?,
+        size: sized("rx_attr.size", asked.size, own.size)?,
+        iov_limit: sized("rx_attr.iov_limit", asked.iov_limit, own.iov_limit)?,
+    })
+}
+
+/// What was asked for or, if nothing was, as much of the default as the limit allows.
+fn sized(field: &str, asked: usize, size: Size) -> Checked<usize> {
+    at_most(field, asked, size.most)?;
+    Ok(if asked == 0 { size.default.min(size.most) } else { asked })
+}
+
+/// A member of a C enumeration, in which zero means "any".
+fn or(asked: u32, default: u32) -> u32 {
+    if asked == 0 { default } else { asked }
+}
+
 fn same_name(field: &str, asked: &Option<String>, own: &str, any: Option<&str>) -> Checked<()> {
     match asked.as_deref() {
         Some(name) if !name.eq_ignore_ascii_case(own) && Some(name) != any => {
             Err(mismatch(field, name, own))
         }
         _ => Ok(()),
-    }
-}
-
-/// An endpoint has one context in each direction, its own or a shared one, however many a
-/// program would like.
-fn contexts(field: &str, asked: usize, can_share: bool) -> Checked<usize> {
-    match asked {
-        FI_SHARED_CONTEXT if can_share => Ok(asked),
-        FI_SHARED_CONTEXT => Err(mismatch(field, "FI_SHARED_CONTEXT", "none on this device")),
-        _ => Ok(1),
     }
 }
 

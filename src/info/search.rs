@@ -31,7 +31,7 @@ impl Info {
     /// What NULL hints mean: no wishes, and every mode accepted.
     pub fn no_hints() -> Self {
         let mut hints = Self { mode: u64::MAX, ..Self::default() };
-        hints.domain.mr_mode = caps::MR_MODE;
+        hints.domain.mr_mode = caps::EVERY_MR_MODE;
         hints
     }
 

@@ -3,17 +3,18 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use crate::abi::convert::args::{Out, input, null, require_no_flags};
+use crate::abi::convert::args::{Out, array, input, null, require_no_flags};
 use crate::abi::convert::handle::{self, Object, Table, object, status};
 use crate::abi::convert::unsupported::base_ops;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
-use crate::info::version;
+use crate::ffi::verbs::Dmabuf;
+use crate::info::{EpType, version};
 use crate::object::domain::Domain;
 use crate::object::eq::Reporter;
 use crate::object::eq::event::Body;
-use crate::object::mr::{MrAttr, Registration};
+use crate::object::mr::{Memory, MrAttr, Registration};
 
 /// A raw key is the rkey, least significant byte first.
 type RawKey = [u8; size_of::<u32>()];
@@ -49,6 +50,18 @@ pub static OPS: Table<sys::fi_ops_mr> = Table(sys::fi_ops_mr {
 static FID_OPS: Table<sys::fi_ops> =
     Table(sys::fi_ops { control: Some(control), ..base_ops::<Mr>() });
 
+/// From API 1.20: `fi_mr_attr.mr_iov` points at a [`DmabufAttr`].
+const FI_MR_DMABUF: u64 = 1 << 40;
+
+/// `struct fi_mr_dmabuf`.
+#[repr(C)]
+struct DmabufAttr {
+    fd: c_int,
+    offset: u64,
+    len: usize,
+    base_addr: *mut c_void,
+}
+
 /// # Safety
 /// `domain` is open, `mr` is NULL or writable, and the memory is the program's.
 unsafe extern "C" fn reg(
@@ -56,15 +69,15 @@ unsafe extern "C" fn reg(
     buf: *const c_void,
     len: usize,
     access: u64,
-    _offset: u64,
-    _requested_key: u64,
+    offset: u64,
+    requested_key: u64,
     flags: u64,
     mr: *mut *mut sys::fid_mr,
     context: *mut c_void,
 ) -> c_int {
-    let request = MrAttr { addr: buf as usize, len, access, flags };
+    let iov = libc::iovec { iov_base: buf.cast_mut(), iov_len: len };
     // SAFETY: the caller's promise.
-    status(|| unsafe { open(domain, &request, mr, context) })
+    unsafe { regv(domain, &iov, 1, access, offset, requested_key, flags, mr, context) }
 }
 
 /// # Safety
@@ -80,10 +93,12 @@ unsafe extern "C" fn regv(
     mr: *mut *mut sys::fid_mr,
     context: *mut c_void,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise. Only our domains carry `OPS`.
     status(|| unsafe {
-        let (addr, len) = only_range(iov, count)?;
-        open(domain, &MrAttr { addr, len, access, flags }, mr, context)
+        let (domain, out) = (object::<Arc<Domain>>(domain.cast()), Out::new(mr, "mr")?);
+        let (addr, len) = only(array(iov, count, "iov")?)?.map_or((0, 0), range);
+        let attr = MrAttr { addr, len, access, flags, memory: host_memory(domain) };
+        open(domain, &attr, out, context)
     })
 }
 
@@ -95,34 +110,40 @@ unsafe extern "C" fn regattr(
     flags: u64,
     mr: *mut *mut sys::fid_mr,
 ) -> c_int {
-    // SAFETY: fields are read one by one, and only those that the API version has.
+    // SAFETY: as in `regv`. Fields are read one by one, and only those that the API version has.
     status(|| unsafe {
+        let (domain, out) = (object::<Arc<Domain>>(domain.cast()), Out::new(mr, "mr")?);
         if attr.is_null() {
             return Err(null("attr"));
         }
-        if object::<Arc<Domain>>(domain.cast()).api_version >= version(1, 5)
-            && (*attr).auth_key_size != 0
-        {
+        if domain.api_version >= version(1, 5) && (*attr).auth_key_size != 0 {
             return Err(refuse!(
                 FI_LOG_MR,
                 Error::INVAL,
                 "verbs has no authorization keys: set auth_key_size to 0"
             ));
         }
-        let (addr, len) = only_range((*attr).mr_iov, (*attr).iov_count)?;
-        let request = MrAttr { addr, len, access: (*attr).access, flags };
-        open(domain, &request, mr, (*attr).context)
+        let (list, count) = ((*attr).mr_iov, (*attr).iov_count);
+        let ((addr, len), memory) = if flags & FI_MR_DMABUF != 0 {
+            // Programs leave the count unset, since stock does not read it here.
+            dmabuf(domain, only(array(list.cast(), count.max(1), "dmabuf")?)?)?
+        } else {
+            // fi_mr(3) gives `iface` a meaning only under FI_HMEM.
+            let on_device = domain.info.caps & sys::FI_HMEM != 0
+                && (*attr).iface != sys::FI_HMEM_SYSTEM
+                && flags & sys::FI_HMEM_HOST_ALLOC == 0;
+            let memory = if on_device { Memory::Device } else { host_memory(domain) };
+            (only(array(list, count, "mr_iov")?)?.map_or((0, 0), range), memory)
+        };
+        let (access, flags) = ((*attr).access, flags & !FI_MR_DMABUF);
+        open(domain, &MrAttr { addr, len, access, flags, memory }, out, (*attr).context)
     })
 }
 
-/// # Safety
-/// `iov` is NULL or holds `count` entries.
-unsafe fn only_range(iov: *const libc::iovec, count: usize) -> Result<(usize, usize)> {
-    match count {
-        0 => Ok((0, 0)),
-        // SAFETY: the caller's promise.
-        1 => unsafe { input(iov, "iov") }.map(|iov| (iov.iov_base as usize, iov.iov_len)),
-        _ => Err(refuse!(
+fn only<T>(list: &[T]) -> Result<Option<&T>> {
+    match list.len() {
+        0 | 1 => Ok(list.first()),
+        count => Err(refuse!(
             FI_LOG_MR,
             Error::INVAL,
             "{count} buffers exceed the mr_iov_limit of 1: register each on its own"
@@ -130,26 +151,48 @@ unsafe fn only_range(iov: *const libc::iovec, count: usize) -> Result<(usize, us
     }
 }
 
+fn range(iov: &libc::iovec) -> (usize, usize) {
+    (iov.iov_base.addr(), iov.iov_len)
+}
+
+/// No device can fault pages in for a datagram that has arrived.
+fn host_memory(domain: &Domain) -> Memory {
+    let on_demand = domain.port.abilities.on_demand_paging && domain.kind != EpType::Dgram;
+    if on_demand { Memory::OnDemand } else { Memory::Host }
+}
+
+fn dmabuf(domain: &Domain, attr: Option<&DmabufAttr>) -> Result<((usize, usize), Memory)> {
+    let &DmabufAttr { fd, offset, len, base_addr } = attr.ok_or(Error::INVAL)?;
+    if !domain.port.abilities.dmabuf || domain.kind != EpType::Msg {
+        return Err(refuse!(
+            FI_LOG_MR,
+            Error::NOSYS,
+            "FI_MR_DMABUF needs FI_EP_MSG, a driver and an rdma-core that have ibv_reg_dmabuf_mr, \
+             and neither FI_VERBS_USE_DMABUF=0 nor FI_HMEM_DISABLE_P2P=1"
+        ));
+    }
+    let addr = base_addr.addr().wrapping_add(offset as usize);
+    Ok(((addr, len), Memory::Dmabuf(Dmabuf { fd, offset })))
+}
+
 /// # Safety
-/// As for [`reg`].
+/// The memory is the program's.
 unsafe fn open(
-    domain: *mut sys::fid,
-    request: &MrAttr,
-    handle: *mut *mut sys::fid_mr,
+    domain: &Arc<Domain>,
+    attr: &MrAttr,
+    out: Out<*mut sys::fid_mr>,
     context: *mut c_void,
 ) -> Result<()> {
-    // SAFETY: only our domains carry `OPS`, and `handle` is NULL or writable.
-    let (domain, out) = unsafe { (object::<Arc<Domain>>(domain.cast()), Out::new(handle, "mr")?) };
     let eq = domain.eq().filter(|bound| bound.reports_registrations);
     let reporter = eq.map(|bound| bound.eq.reporter()).transpose()?;
-    // SAFETY: the memory is the program's.
-    let registration = unsafe { domain.registry.register(request) }?;
+    // SAFETY: the caller's promise.
+    let registration = unsafe { domain.registry.register(attr) }?;
     let fid = sys::fid_mr {
         fid: handle::fid(sys::FI_CLASS_MR, &FID_OPS, context),
         mem_desc: std::ptr::without_provenance_mut(registration.descriptor().bits() as usize),
         key: registration.key().into(),
     };
-    let mr = Mr { registration, addr: request.addr, reporter, domain: domain.clone() };
+    let mr = Mr { registration, addr: attr.addr, reporter, domain: domain.clone() };
     let fid = handle::publish(fid, mr);
     out.set(fid);
     // SAFETY: with a reporter, the program may not use the handle until it has read the event.

@@ -1,5 +1,8 @@
 //! What a device can do. It is decided here alone, and the rest of the provider asks here.
 
+use std::path::Path;
+
+use crate::base::settings::Settings;
 use crate::ffi::sys;
 use crate::ffi::verbs::Context;
 
@@ -7,6 +10,16 @@ use crate::ffi::verbs::Context;
 const BROADCOM: u32 = 0x14e4;
 const QLOGIC: u32 = 0x1077;
 const INTEL: u32 = 0x8086;
+/// mlx4 and mlx5 give the OUI or the PCI vendor, by their firmware.
+const MELLANOX: [u32; 2] = [0x02c9, 0x15b3];
+
+/// Where a module that lends a GPU's pages to `ibv_reg_mr` shows itself.
+const PEER_MEMORY_MODULES: [&str; 4] = [
+    "/sys/kernel/mm/memory_peers",
+    "/sys/module/nvidia_peermem",
+    "/sys/module/nv_peer_mem",
+    "/sys/module/ib_peer_mem",
+];
 
 /// What follows from a device's attributes and its transport.
 #[allow(dead_code)]
@@ -33,6 +46,12 @@ pub struct Abilities {
     pub flushes_delivered_sends: bool,
     pub atomics: bool,
     pub multicast: bool,
+    /// Device memory can be registered by its dma-buf, and the settings allow it.
+    pub dmabuf: bool,
+    /// Device memory can be registered by its address, and the settings allow it.
+    pub peer_memory: bool,
+    /// Regions need not be pinned, and the settings ask for that.
+    pub on_demand_paging: bool,
     pub queue_pairs: usize,
     pub completion_queues: usize,
     pub shared_queues: usize,
@@ -47,17 +66,23 @@ pub struct Abilities {
 }
 
 impl Abilities {
-    /// What the attributes say, less what the device refuses when it is tried.
-    pub fn probe(context: &Context) -> Self {
-        let (mut abilities, refusals) = (Self::of(context), context.probe());
-        // qedr and mana keep UD for the kernel's own management traffic.
-        if refusals.datagrams {
-            (abilities.datagrams, abilities.multicast) = (false, false);
+    /// What the attributes say, corrected by what the device does when it is tried.
+    pub fn probe(context: &Context, settings: &Settings) -> Self {
+        let (said, tried) = (Self::of(context), context.probe(settings.use_odp));
+        // Only these vendors' drivers ask such a module.
+        let vendor = context.attr().vendor_id;
+        let peer_memory = (MELLANOX.contains(&vendor) || vendor == BROADCOM)
+            && PEER_MEMORY_MODULES.iter().any(|path| Path::new(path).exists());
+        Self {
+            // qedr and mana keep UD for the kernel's own management traffic.
+            datagrams: said.datagrams && !tried.refuses_datagrams,
+            multicast: said.multicast && !tried.refuses_datagrams,
+            shared_queues: if tried.refuses_shared_queues { 0 } else { said.shared_queues },
+            dmabuf: settings.hmem_p2p && settings.use_dmabuf && tried.takes_dmabuf,
+            peer_memory: settings.hmem_p2p && peer_memory,
+            on_demand_paging: tried.pages_on_demand,
+            ..said
         }
-        if refusals.shared_queues {
-            abilities.shared_queues = 0;
-        }
-        abilities
     }
 
     /// What the attributes say. A [`Port`](super::port::Port) has the whole truth.
@@ -86,6 +111,9 @@ impl Abilities {
             flushes_delivered_sends: iwarp || [BROADCOM, QLOGIC, INTEL].contains(&attr.vendor_id),
             atomics: attr.atomic_cap != sys::IBV_ATOMIC_NONE,
             multicast: !iwarp && attr.max_mcast_grp > 0,
+            dmabuf: false,
+            peer_memory: false,
+            on_demand_paging: false,
             queue_pairs: count(attr.max_qp),
             completion_queues: count(attr.max_cq),
             shared_queues: count(attr.max_srq),

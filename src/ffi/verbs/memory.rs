@@ -1,10 +1,12 @@
 //! Protection domains and memory regions.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use once_cell::sync::Lazy;
 
 use super::buffer::Buffer;
 use super::{Context, checked, created, destroy};
@@ -12,6 +14,25 @@ use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::os::memory::lock_limit;
 use crate::ffi::sys;
+
+type RegisterDmabuf =
+    unsafe extern "C" fn(*mut sys::ibv_pd, u64, usize, u64, c_int, c_int) -> *mut sys::ibv_mr;
+
+/// `ibv_reg_dmabuf_mr`, from rdma-core 34. To link it would keep the library from loading on 33.
+pub(super) static REGISTER_DMABUF: Lazy<Option<RegisterDmabuf>> = Lazy::new(|| {
+    // SAFETY: the name is terminated, and the symbol is NULL or a function of this type.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_reg_dmabuf_mr".as_ptr());
+        std::mem::transmute::<*mut c_void, Option<RegisterDmabuf>>(symbol)
+    }
+});
+
+/// A place in a dma-buf.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dmabuf {
+    pub fd: c_int,
+    pub offset: u64,
+}
 
 pub struct Pd {
     raw: NonNull<sys::ibv_pd>,
@@ -133,16 +154,36 @@ impl Region {
         len: usize,
         access: u32,
     ) -> Result<Self> {
-        // SAFETY: the kernel checks the range, and the caller answers for its use.
-        let region = unsafe {
-            created(|| sys::ibv_reg_mr(pd.raw(), addr as *mut c_void, len, access as i32))?.as_ref()
-        };
-        Ok(Self {
-            raw: std::ptr::from_ref(region).cast_mut().into(),
-            lkey: region.lkey,
-            rkey: region.rkey,
-            pd: pd.clone(),
-        })
+        // SAFETY: the caller's promise.
+        unsafe { Self::register_in(pd, None, addr, len, access) }
+    }
+
+    /// The same for memory that may be a dma-buf's, to which `addr` then only gives its addresses.
+    ///
+    /// # Safety
+    /// As for [`Self::register`].
+    pub unsafe fn register_in(
+        pd: &Arc<Pd>,
+        dmabuf: Option<Dmabuf>,
+        addr: usize,
+        len: usize,
+        access: u32,
+    ) -> Result<Self> {
+        // SAFETY: the kernel checks the range, and the caller answers for its use. What a
+        // registration returns is NULL or a new region.
+        unsafe {
+            let raw = match dmabuf {
+                None => {
+                    created(|| sys::ibv_reg_mr(pd.raw(), addr as *mut c_void, len, access as i32))?
+                }
+                Some(Dmabuf { fd, offset }) => {
+                    let register = REGISTER_DMABUF.ok_or(Error::NOSYS)?;
+                    created(|| register(pd.raw(), offset, len, addr as u64, fd, access as i32))?
+                }
+            };
+            let sys::ibv_mr { lkey, rkey, .. } = *raw.as_ptr();
+            Ok(Self { raw: raw.as_ptr().into(), lkey, rkey, pd: pd.clone() })
+        }
     }
 
     pub fn lkey(&self) -> u32 {

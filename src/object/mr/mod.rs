@@ -18,7 +18,7 @@ use crate::base::log::refuse;
 use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::buffer::Buffer;
-use crate::ffi::verbs::{Descriptor, Pd, Region, span};
+use crate::ffi::verbs::{Descriptor, Dmabuf, Pd, Region, span};
 
 /// The flag with which rxm and rxd register their own buffer pools.
 const NO_CACHE: u64 = 1 << 60;
@@ -29,6 +29,17 @@ const ADVISORY_FLAGS: u64 = (NO_CACHE | sys::FI_RMA_EVENT | sys::FI_RMA_PMEM)
     | (sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE)
     | (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE);
 
+/// Where a region's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Host,
+    /// The host's, in pages that the device faults in as it needs them.
+    OnDemand,
+    /// A GPU's or another device's, which a peer-memory module finds by its address.
+    Device,
+    Dmabuf(Dmabuf),
+}
+
 /// The arguments of `fi_mr_reg` that matter here. Keys are the device's, never the caller's, and
 /// peers name bytes by their virtual address whatever the offset.
 pub struct MrAttr {
@@ -36,6 +47,7 @@ pub struct MrAttr {
     pub len: usize,
     pub access: u64,
     pub flags: u64,
+    pub memory: Memory,
 }
 
 impl MrAttr {
@@ -56,6 +68,25 @@ impl MrAttr {
             ));
         }
         Ok(())
+    }
+
+    /// Logs why the device refused this, and what to do about it.
+    fn explain(&self, error: Error) -> Error {
+        let Self { addr, len, .. } = *self;
+        let advice = match self.memory {
+            Memory::Host | Memory::OnDemand => return Region::explain(error, addr, len),
+            Memory::Device => {
+                "load a peer-memory module such as nvidia_peermem, or use FI_MR_DMABUF"
+            }
+            Memory::Dmabuf(_) => {
+                "the descriptor must be a dma-buf that holds the range, and base_addr a page's start"
+            }
+        };
+        refuse!(
+            FI_LOG_MR,
+            error,
+            "cannot register {len} bytes of device memory at {addr:#x}: {error}: {advice}"
+        )
     }
 }
 
@@ -118,23 +149,34 @@ impl Registry {
     /// until [`Self::deregister`].
     pub unsafe fn register(&self, attr: &MrAttr) -> Result<Registration> {
         attr.check()?;
-        let MrAttr { addr, len, access, .. } = *attr;
+        let MrAttr { addr, len, access, memory, .. } = *attr;
         if len == 0 {
             return Ok(Registration::default());
         }
+        let (dmabuf, paging, on_device) = match memory {
+            Memory::Host => (None, 0, false),
+            Memory::OnDemand => (None, sys::IBV_ACCESS_ON_DEMAND, false),
+            Memory::Device => (None, 0, true),
+            Memory::Dmabuf(dmabuf) => (Some(dmabuf), 0, true),
+        };
         // SAFETY: the caller's promise.
-        let register = |rights| unsafe { Region::register_quietly(&self.pd, addr, len, rights) };
+        let register =
+            |rights| unsafe { Region::register_in(&self.pd, dmabuf, addr, len, rights | paging) };
         let (public, private) = Rights::new(access, &self.abilities)
             .obtain(register)
-            .map_err(|error| Region::explain(error, addr, len))?;
+            .map_err(|error| attr.explain(error))?;
         let lkey = private.as_ref().unwrap_or(&public).lkey();
-        let is_target = access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
+        // The CPU serves those that are listed.
+        let is_target = !on_device && access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
         if is_target {
             let target = Target { range: addr..addr + len, access, lkey, key: public.rkey() };
             self.targets.lock().insert(target)?;
         }
-        let readable = access & sys::FI_REMOTE_READ != 0;
-        let facts = if readable { Descriptor::READABLE_BY_PEERS } else { 0 };
+        let facts = match (on_device, access & sys::FI_REMOTE_READ != 0) {
+            (true, _) => Descriptor::DEVICE_MEMORY,
+            (false, true) => Descriptor::READABLE_BY_PEERS,
+            (false, false) => 0,
+        };
         let descriptor = Descriptor::from_bits(u64::from(lkey) | facts);
         Ok(Registration { public: Some(public), private, descriptor, is_target })
     }

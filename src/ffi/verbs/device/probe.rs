@@ -5,12 +5,15 @@ use std::ptr;
 use super::Context;
 use crate::base::error::Error;
 use crate::ffi::sys;
+use crate::ffi::verbs::memory::REGISTER_DMABUF;
 
-/// What a device has refused to create for a reason other than a shortage.
+/// What came of the trials. One that failed for a shortage tells nothing, and leaves `false`.
 #[derive(Clone, Copy, Default)]
-pub struct Refusals {
-    pub datagrams: bool,
-    pub shared_queues: bool,
+pub struct Trials {
+    pub refuses_datagrams: bool,
+    pub refuses_shared_queues: bool,
+    pub takes_dmabuf: bool,
+    pub pages_on_demand: bool,
 }
 
 /// Whether the call that gave `object` was refused as such. `errno` was clear before it.
@@ -20,15 +23,16 @@ fn refused<T>(object: *mut T) -> bool {
 }
 
 impl Context {
-    /// Creates and destroys the smallest shared receive queue and UD queue pair.
-    pub fn probe(&self) -> Refusals {
-        let mut refusals = Refusals::default();
+    /// Creates and destroys the smallest shared receive queue, UD queue pair and, if `paging`,
+    /// region that is not pinned.
+    pub fn probe(&self, paging: bool) -> Trials {
+        let mut trials = Trials::default();
         // SAFETY: the context is open, and `errno` is this thread's. Each object is used only if
         // it was created, and is destroyed before those that it was created on.
         unsafe {
             let pd = sys::ibv_alloc_pd(self.raw());
             if pd.is_null() {
-                return refusals;
+                return trials;
             }
             if self.attr().max_srq > 0 {
                 let attr = sys::ibv_srq_attr { max_wr: 1, max_sge: 1, srq_limit: 0 };
@@ -37,7 +41,7 @@ impl Context {
                     pd,
                     &mut sys::ibv_srq_init_attr { attr, ..Default::default() },
                 );
-                refusals.shared_queues = refused(srq);
+                trials.refuses_shared_queues = refused(srq);
                 if !srq.is_null() {
                     sys::ibv_destroy_srq(srq);
                 }
@@ -63,14 +67,26 @@ impl Context {
                 };
                 *libc::__errno_location() = 0;
                 let qp = sys::ibv_create_qp(pd, &mut attr);
-                refusals.datagrams = refused(qp);
+                trials.refuses_datagrams = refused(qp);
                 if !qp.is_null() {
                     sys::ibv_destroy_qp(qp);
                 }
                 sys::ibv_destroy_cq(cq);
             }
+            if let Some(register) = *REGISTER_DMABUF {
+                // A driver that has the call gets as far as looking the descriptor up.
+                *libc::__errno_location() = 0;
+                trials.takes_dmabuf =
+                    register(pd, 0, 1, 0, -1, 0).is_null() && Error::last().number() == libc::EBADF;
+            }
+            if paging {
+                // The kernel refuses the flag unless the device reports on-demand paging.
+                let (mut byte, access) = (0_u8, sys::IBV_ACCESS_ON_DEMAND as i32);
+                let region = sys::ibv_reg_mr(pd, (&raw mut byte).cast(), 1, access);
+                trials.pages_on_demand = !region.is_null() && sys::ibv_dereg_mr(region) == 0;
+            }
             sys::ibv_dealloc_pd(pd);
         }
-        refusals
+        trials
     }
 }
