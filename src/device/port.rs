@@ -53,23 +53,25 @@ impl Port {
             && other.addresses.iter().all(|addr| self.addresses.contains(addr))
     }
 
-    /// This port as the device has it now. The subnet manager may have given it another LID, and
-    /// an address that was removed and added again may be elsewhere in the GID table.
+    /// This port as the device has it now, which the subnet manager may have changed.
     #[allow(dead_code)]
     pub fn refreshed(&self, context: &Context) -> Self {
-        let mut port = self.clone();
-        let Ok(attr) = context.port(self.number) else { return port };
-        (port.lid, port.sl) = (attr.lid, attr.sm_sl);
-        port.pkey = context.pkey(self.number, 0).unwrap_or(self.pkey);
-        let was = self.gids.iter().find(|entry| entry.index == self.gid_index);
-        let table = (0..=u8::MAX).take_while(|&index| i32::from(index) < attr.gid_tbl_len);
-        let holds_it = |&index: &u8| {
-            context.gid(self.number, index).ok().flatten()
-                == was.map(|&was| GidEntry { index, ..was })
-        };
-        port.gid_index =
-            [self.gid_index].into_iter().chain(table).find(holds_it).unwrap_or(self.gid_index);
-        port
+        let (lid, sl) =
+            context.port(self.number).map_or((self.lid, self.sl), |now| (now.lid, now.sm_sl));
+        let pkey = context.pkey(self.number, 0).unwrap_or(self.pkey);
+        Self { lid, sl, pkey, ..self.clone() }
+    }
+
+    /// Where `gid` is in the table now, if anywhere. An address that was removed and added again
+    /// may have moved, and another may have its place.
+    pub fn current_gid_index(&self, context: &Context) -> Option<u8> {
+        let was = *self.gids.iter().find(|entry| entry.index == self.gid_index)?;
+        let holds_it =
+            |&index: &u8| context.gid(self.number, index) == Ok(Some(GidEntry { index, ..was }));
+        Some(self.gid_index).filter(holds_it).or_else(|| {
+            let len = context.port(self.number).ok()?.gid_tbl_len;
+            (0..=u8::MAX).take_while(|&index| i32::from(index) < len).find(holds_it)
+        })
     }
 
     /// The address of a datagram endpoint here that has no queue pair yet.

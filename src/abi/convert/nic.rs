@@ -4,6 +4,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
+use super::args::copy_text;
 use super::handle::{Table, fid, status};
 use super::info::read_text;
 use super::malloc;
@@ -147,11 +148,8 @@ unsafe extern "C" fn tostr(fid: *const sys::fid, buf: *mut c_char, len: usize) -
         }
         // SAFETY: `fid` is a `fid_nic`, and the text and its terminator stay within `len` bytes.
         unsafe {
-            let text = read(fid).to_string();
             let used = libc::strnlen(buf, len - 1);
-            let added = text.len().min(len - 1 - used);
-            ptr::copy_nonoverlapping(text.as_ptr().cast(), buf.add(used), added);
-            buf.add(used + added).write(0);
+            copy_text(&read(fid).to_string(), buf.add(used), len - used);
         }
         Ok(())
     })

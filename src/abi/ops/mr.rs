@@ -97,7 +97,14 @@ unsafe extern "C" fn regv(
     status(|| unsafe {
         let (domain, out) = (object::<Arc<Domain>>(domain.cast()), Out::new(mr, "mr")?);
         let (addr, len) = only(array(iov, count, "iov")?)?.map_or((0, 0), range);
-        let attr = MrAttr { addr, len, access, flags, memory: host_memory(domain) };
+        let attr = MrAttr {
+            addr,
+            len,
+            access,
+            flags,
+            memory: host_memory(domain),
+            layered: domain.info.is_layered(),
+        };
         open(domain, &attr, out, context)
     })
 }
@@ -136,7 +143,12 @@ unsafe extern "C" fn regattr(
             (only(array(list, count, "mr_iov")?)?.map_or((0, 0), range), memory)
         };
         let (access, flags) = ((*attr).access, flags & !FI_MR_DMABUF);
-        open(domain, &MrAttr { addr, len, access, flags, memory }, out, (*attr).context)
+        open(
+            domain,
+            &MrAttr { addr, len, access, flags, memory, layered: domain.info.is_layered() },
+            out,
+            (*attr).context,
+        )
     })
 }
 
@@ -190,7 +202,7 @@ unsafe fn open(
     let fid = sys::fid_mr {
         fid: handle::fid(sys::FI_CLASS_MR, &FID_OPS, context),
         mem_desc: std::ptr::without_provenance_mut(registration.descriptor().bits() as usize),
-        key: registration.key().into(),
+        key: registration.key(),
     };
     let mr = Mr { registration, addr: attr.addr, reporter, domain: domain.clone() };
     let fid = handle::publish(fid, mr);
@@ -227,7 +239,7 @@ unsafe fn raw_attr(mr: &Mr, attr: *const sys::fi_mr_raw_attr) -> Result<()> {
             return Err(Error::TOOSMALL);
         }
         Out::new(attr.raw_key.cast::<RawKey>(), "raw_key")?
-            .set(mr.registration.key().to_le_bytes());
+            .set((mr.registration.key() as u32).to_le_bytes());
         Out::new(attr.base_addr, "base_addr")?.set(mr.addr as u64);
     }
     Ok(())
@@ -254,15 +266,14 @@ pub unsafe extern "C" fn domain_control(
 /// `map` and each pointer in it are NULL or valid, and `raw_key` holds `key_size` bytes.
 unsafe fn map_raw(map: *const sys::fi_mr_map_raw) -> Result<()> {
     // SAFETY: the caller's promise.
-    let map = unsafe { input(map, "the argument") }?;
-    require_no_flags(map.flags)?;
-    if map.key_size != size_of::<RawKey>() {
-        let size = map.key_size;
-        return Err(refuse!(FI_LOG_MR, Error::INVAL, "a raw key has 4 bytes, not {size}"));
-    }
-    // SAFETY: the caller's promise, and the size was checked.
-    let (raw, key) =
-        unsafe { (input(map.raw_key.cast::<RawKey>(), "raw_key")?, Out::new(map.key, "key")?) };
-    key.set(u32::from_le_bytes(*raw).into());
+    let (flags, raw, key) = unsafe {
+        let map = input(map, "the argument")?;
+        (map.flags, array(map.raw_key, map.key_size, "raw_key")?, Out::new(map.key, "key")?)
+    };
+    require_no_flags(flags)?;
+    let raw = RawKey::try_from(raw).map_err(|_| {
+        refuse!(FI_LOG_MR, Error::INVAL, "a raw key has 4 bytes, not {}", raw.len())
+    })?;
+    key.set(u32::from_le_bytes(raw).into());
     Ok(())
 }

@@ -8,10 +8,11 @@ mod rights;
 mod targets;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use self::rights::Rights;
+use self::rights::{Regions, Rights};
 use self::targets::{Target, Targets};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -48,6 +49,8 @@ pub struct MrAttr {
     pub access: u64,
     pub flags: u64,
     pub memory: Memory,
+    /// It comes through rxm.
+    pub layered: bool,
 }
 
 impl MrAttr {
@@ -91,13 +94,10 @@ impl MrAttr {
 }
 
 /// What stands behind a `fid_mr`. An empty range has no region, since most devices refuse one.
-#[derive(Default)]
 pub struct Registration {
-    /// Its remote rights are those that the program asked for.
-    public: Option<Region>,
-    /// Has the remote right that the buffer of an iWARP read needs. Only its local key is used.
-    private: Option<Region>,
+    regions: Regions<Region>,
     descriptor: Descriptor,
+    key: u64,
     /// Whether [`Targets`] lists it.
     is_target: bool,
 }
@@ -107,8 +107,8 @@ impl Registration {
         self.descriptor
     }
 
-    pub fn key(&self) -> u32 {
-        self.public.as_ref().map_or(0, Region::rkey)
+    pub fn key(&self) -> u64 {
+        self.key
     }
 }
 
@@ -137,11 +137,18 @@ pub struct Registry {
     abilities: Abilities,
     /// A leaf lock.
     targets: Mutex<Targets>,
+    /// How many regions have had no public registration.
+    keyless: AtomicU32,
 }
 
 impl Registry {
     pub fn new(pd: &Arc<Pd>) -> Self {
-        Self { pd: pd.clone(), abilities: Abilities::of(pd.context()), targets: Mutex::default() }
+        Self {
+            pd: pd.clone(),
+            abilities: Abilities::of(pd.context()),
+            targets: Mutex::default(),
+            keyless: AtomicU32::new(0),
+        }
     }
 
     /// # Safety
@@ -150,9 +157,6 @@ impl Registry {
     pub unsafe fn register(&self, attr: &MrAttr) -> Result<Registration> {
         attr.check()?;
         let MrAttr { addr, len, access, memory, .. } = *attr;
-        if len == 0 {
-            return Ok(Registration::default());
-        }
         let (dmabuf, paging, on_device) = match memory {
             Memory::Host => (None, 0, false),
             Memory::OnDemand => (None, sys::IBV_ACCESS_ON_DEMAND, false),
@@ -162,32 +166,44 @@ impl Registry {
         // SAFETY: the caller's promise.
         let register =
             |rights| unsafe { Region::register_in(&self.pd, dmabuf, addr, len, rights | paging) };
-        let (public, private) = Rights::new(access, &self.abilities)
-            .obtain(register)
-            .map_err(|error| attr.explain(error))?;
-        let lkey = private.as_ref().unwrap_or(&public).lkey();
+        let mut rights = Rights::new(access, &self.abilities);
+        // So rxm registers the source of each large message, which a peer must not be able to write.
+        if attr.layered && access == sys::FI_REMOTE_READ {
+            rights = rights.without_spare_reads();
+        }
+        let regions = match len {
+            0 => Regions { public: None, private: None },
+            _ => rights.obtain(register).map_err(|error| attr.explain(error))?,
+        };
+        let lkey = regions.private.as_ref().or(regions.public.as_ref()).map_or(0, Region::lkey);
+        // The wire has the low half of a key, and there zero opens nothing. rxm needs them to differ.
+        let key = match &regions.public {
+            Some(region) => region.rkey().into(),
+            None => u64::from(self.keyless.fetch_add(1, Relaxed)) << u32::BITS,
+        };
         // The CPU serves those that are listed.
-        let is_target = !on_device && access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
+        let is_target =
+            len > 0 && !on_device && access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
         if is_target {
-            let target = Target { range: addr..addr + len, access, lkey, key: public.rkey() };
+            let target = Target { range: addr..addr + len, access, lkey, key: key as u32 };
             self.targets.lock().insert(target)?;
         }
-        let facts = match (on_device, access & sys::FI_REMOTE_READ != 0) {
+        let facts = match (on_device, is_target && access & sys::FI_REMOTE_READ != 0) {
             (true, _) => Descriptor::DEVICE_MEMORY,
             (false, true) => Descriptor::READABLE_BY_PEERS,
             (false, false) => 0,
         };
         let descriptor = Descriptor::from_bits(u64::from(lkey) | facts);
-        Ok(Registration { public: Some(public), private, descriptor, is_target })
+        Ok(Registration { regions, descriptor, key, is_target })
     }
 
     /// After an error the call may be repeated.
     pub fn deregister(&self, registration: &Registration) -> Result<()> {
         // The device may hand these keys to another region as soon as they are free.
         if registration.is_target {
-            self.targets.lock().remove(registration.key(), registration.descriptor.lkey());
+            self.targets.lock().remove(registration.key as u32, registration.descriptor.lkey());
         }
-        let mut regions = registration.private.iter().chain(&registration.public);
+        let mut regions = registration.regions.private.iter().chain(&registration.regions.public);
         regions.try_for_each(Region::deregister).map_err(|error| {
             refuse!(
                 FI_LOG_MR,

@@ -6,6 +6,14 @@ use crate::ffi::sys::*;
 
 const WRITTEN: u32 = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 
+/// The registrations of one region.
+pub struct Regions<R> {
+    /// Its remote rights are those that the program asked for.
+    pub public: Option<R>,
+    /// Has the remote right that the buffer of an iWARP read needs. Only its local key is used.
+    pub private: Option<R>,
+}
+
 #[derive(Clone, Copy)]
 pub struct Rights {
     /// What the access flags call for, less what only the buffer of an iWARP read needs.
@@ -36,25 +44,35 @@ impl Rights {
         self.asked | if self.reads && self.read_needs_more { WRITTEN } else { 0 }
     }
 
-    /// Makes the registration whose key is given out and, if reads need one, a second. Programs
-    /// receive and read into regions whose access does not say so, which stock allows. So every
-    /// local use is granted that the memory permits.
-    pub fn obtain<R>(self, register: impl Fn(u32) -> Result<R>) -> Result<(R, Option<R>)> {
-        let public = match register(self.asked | IBV_ACCESS_LOCAL_WRITE) {
+    /// For a region that is known not to be read into unless its access says so.
+    pub fn without_spare_reads(self) -> Self {
+        Self { read_needs_more: self.read_needs_more && self.reads, ..self }
+    }
+
+    /// Programs receive and read into regions whose access does not say so, which stock allows.
+    /// So every local use is granted that the memory permits.
+    pub fn obtain<R>(self, register: impl Fn(u32) -> Result<R>) -> Result<Regions<R>> {
+        // With no remote right to give out, the private registration is all that is needed.
+        let only_private = self.read_needs_more && self.asked & IBV_ACCESS_REMOTE_READ == 0;
+        let first = if only_private { WRITTEN } else { self.asked | IBV_ACCESS_LOCAL_WRITE };
+        let first = match register(first) {
             Err(error)
                 if self.asked & IBV_ACCESS_LOCAL_WRITE == 0
                     && matches!(error.number(), libc::EFAULT | libc::EACCES | libc::EPERM) =>
             {
-                return Ok((register(self.asked)?, None));
+                return Ok(Regions { public: Some(register(self.asked)?), private: None });
             }
-            result => result?,
+            result => Some(result?),
         };
+        if only_private {
+            return Ok(Regions { public: None, private: first });
+        }
         // It counts against the memlock limit again, which must not fail a region that can do without.
         let private = match self.read_needs_more.then(|| register(WRITTEN)) {
             Some(Err(error)) if self.reads => return Err(error),
             private => private.and_then(Result::ok),
         };
-        Ok((public, private))
+        Ok(Regions { public: first, private })
     }
 }
 
@@ -69,19 +87,29 @@ mod tests {
         Rights::new(access, &abilities)
     }
 
+    /// The rights of the public and the private registration.
+    fn obtained(
+        rights: Rights,
+        register: impl Fn(u32) -> Result<u32>,
+    ) -> Result<(Option<u32>, Option<u32>)> {
+        rights.obtain(register).map(|regions| (regions.public, regions.private))
+    }
+
     #[test]
     fn the_public_key_has_only_the_remote_rights_asked_for() {
-        let local = IBV_ACCESS_LOCAL_WRITE;
+        let readable = Some(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
         for (access, iwarp, expected) in [
-            (0, false, (local, None)),
-            (FI_REMOTE_READ, false, (local | IBV_ACCESS_REMOTE_READ, None)),
-            (FI_REMOTE_WRITE, false, (WRITTEN | IBV_ACCESS_REMOTE_ATOMIC, None)),
-            (0, true, (local, Some(WRITTEN))),
-            (FI_READ | FI_REMOTE_READ, true, (local | IBV_ACCESS_REMOTE_READ, Some(WRITTEN))),
-            (FI_READ | FI_REMOTE_WRITE, true, (WRITTEN, None)),
+            (0, false, (Some(IBV_ACCESS_LOCAL_WRITE), None)),
+            (FI_REMOTE_READ, false, (readable, None)),
+            (FI_REMOTE_WRITE, false, (Some(WRITTEN | IBV_ACCESS_REMOTE_ATOMIC), None)),
+            (0, true, (None, Some(WRITTEN))),
+            (FI_REMOTE_READ, true, (readable, Some(WRITTEN))),
+            (FI_READ | FI_REMOTE_WRITE, true, (Some(WRITTEN), None)),
         ] {
-            assert_eq!(rights(access, iwarp).obtain(Ok), Ok(expected), "{access:#x}");
+            assert_eq!(obtained(rights(access, iwarp), Ok), Ok(expected), "{access:#x}");
         }
+        let exact = rights(FI_REMOTE_READ, true).without_spare_reads();
+        assert_eq!(obtained(exact, Ok), Ok((readable, None)));
     }
 
     #[test]
@@ -90,11 +118,17 @@ mod tests {
             |right, error| move |asked| (asked & right == 0).then_some(asked).ok_or(error);
         let fault = Error::new(libc::EFAULT);
         let read_only = without(IBV_ACCESS_LOCAL_WRITE, fault);
-        assert_eq!(rights(FI_SEND, true).obtain(read_only), Ok((0, None)));
-        assert_eq!(rights(FI_RECV, true).obtain(read_only), Err(fault));
+        assert_eq!(obtained(rights(FI_SEND, true), read_only), Ok((Some(0), None)));
+        assert_eq!(obtained(rights(FI_RECV, true), read_only), Err(fault));
         let room_for_one = without(IBV_ACCESS_REMOTE_WRITE, Error::NOMEM);
-        assert_eq!(rights(FI_RECV, true).obtain(room_for_one), Ok((IBV_ACCESS_LOCAL_WRITE, None)));
-        assert_eq!(rights(FI_READ, true).obtain(room_for_one), Err(Error::NOMEM));
+        assert!(matches!(
+            obtained(rights(FI_REMOTE_READ, true), room_for_one),
+            Ok((Some(_), None))
+        ));
+        assert_eq!(
+            obtained(rights(FI_REMOTE_READ | FI_READ, true), room_for_one),
+            Err(Error::NOMEM)
+        );
     }
 
     #[test]

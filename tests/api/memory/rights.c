@@ -78,3 +78,23 @@ TEST(mr_of_read_only_memory_serves_sends_and_peers_reads)
 	CHECK_FILLED(p.a->buf, LEN, 1);
 	CHECK_EQ(LOG_LINES("cannot register"), 0);
 }
+
+TEST(mr_with_no_remote_right_is_registered_once, .profile = "iwarp")
+{
+	struct side *side = open_side(FI_EP_MSG, RMA);
+	uint64_t before = simnic()->live(SIMNIC_MR);
+	struct fid_mr *first = register_memory(side, side->buf, LEN, FI_SEND | FI_READ);
+
+	CHECK_EQ(simnic()->live(SIMNIC_MR), before + 1);
+	CHECK_NE(fi_mr_key(register_memory(side, side->buf, LEN, FI_RECV)), fi_mr_key(first));
+}
+
+/* With atomics, rxm keeps its regions in a table by key. */
+TEST(mr_of_no_bytes_can_be_had_twice_through_rxm)
+{
+	struct fi_info *hints = hints_for(FI_EP_RDM, OPTS(.provider = "rustverbs;ofi_rxm", .caps = FI_ATOMIC));
+	struct side *side = open_side_on(get_info(hints, NULL, NULL, 0), DEFAULTS);
+
+	register_memory(side, NULL, 0, ANY_ACCESS);
+	register_memory(side, NULL, 0, ANY_ACCESS);
+}

@@ -145,16 +145,16 @@ impl Context {
     pub fn gid(&self, port: u8, index: u8) -> Result<Option<GidEntry>> {
         let mut entry = sys::ibv_gid_entry::default();
         let size = size_of_val(&entry);
-        // SAFETY: `entry` is writable, and `size` is its size.
-        let status = unsafe {
-            sys::_ibv_query_gid_ex(self.raw(), port.into(), index.into(), &mut entry, 0, size)
+        // SAFETY: `entry` is writable, `size` is its size, and a GID's union is plain bytes.
+        let (status, gid) = unsafe {
+            let (port, index) = (port.into(), index.into());
+            let status = sys::_ibv_query_gid_ex(self.raw(), port, index, &mut entry, 0, size);
+            (status, Gid(entry.gid.raw))
         };
         match checked(status) {
             Err(Error::NODATA) => return Ok(None),
             status => status?,
         }
-        // SAFETY: both views of the union are plain bytes.
-        let gid = Gid(unsafe { entry.gid.raw });
         let over_udp = entry.gid_type == sys::IBV_GID_TYPE_ROCE_V2;
         Ok((!gid.is_zero()).then_some(GidEntry { gid, index, over_udp }))
     }
@@ -180,21 +180,17 @@ impl Drop for Context {
 
 /// The device and port that rdma_cm would use for the local address `addr`, if any.
 pub fn owner_of(addr: SockAddr) -> Result<Option<(String, u8)>> {
-    let mut id = ptr::null_mut();
-    // SAFETY: `id` is writable, and with no channel the id makes its own.
-    checked(unsafe {
-        sys::rdma_create_id(ptr::null_mut(), &mut id, ptr::null_mut(), sys::RDMA_PS_TCP)
-    })?;
-    let mut storage = addr.with_port(0).to_storage();
-    // SAFETY: `storage` is a whole socket address, and a bound id's context and device are open.
+    let (mut id, mut storage) = (ptr::null_mut(), addr.with_port(0).to_storage());
+    // SAFETY: with no channel the id makes its own, and it has no events when it is destroyed.
+    // `storage` is a whole socket address, and a bound id's context and device are open.
     let owner = unsafe {
-        checked(sys::rdma_bind_addr(id, (&raw mut storage).cast())).map(|()| {
-            let device = NonNull::new((*id).verbs).map(|verbs| (*verbs.as_ptr()).device);
-            device.map(|device| (Device(&*device).name(), (*id).port_num))
-        })
+        checked(sys::rdma_create_id(ptr::null_mut(), &mut id, ptr::null_mut(), sys::RDMA_PS_TCP))?;
+        let owner = checked(sys::rdma_bind_addr(id, (&raw mut storage).cast())).map(|()| {
+            (*id).verbs.as_ref().map(|verbs| (Device(&*verbs.device).name(), (*id).port_num))
+        });
+        sys::rdma_destroy_id(id);
+        owner
     };
-    // SAFETY: the id is ours, and has no events. It is freed even if the call fails.
-    unsafe { sys::rdma_destroy_id(id) };
     match owner {
         Err(Error::NODEV | Error::ADDRNOTAVAIL) => Ok(None),
         owner => owner,
