@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::inventory::Inventory;
 use crate::base::error::{Error, Result};
 use crate::base::log::{log, refuse};
 use crate::ffi::os::poll::set_nonblocking;
@@ -135,6 +136,7 @@ impl AsyncEvents {
                 }
                 AsyncEvent::Port { number, up: true } => {
                     log!(FI_LOG_INFO, FI_LOG_DOMAIN, "{name} port {number} is up");
+                    Inventory::invalidate();
                 }
                 AsyncEvent::Port { number, up: false } => {
                     log!(
@@ -142,6 +144,10 @@ impl AsyncEvents {
                         FI_LOG_DOMAIN,
                         "{name} port {number} is down: check its link"
                     );
+                }
+                AsyncEvent::Readdressed => {
+                    log!(FI_LOG_INFO, FI_LOG_DOMAIN, "a port of {name} has new addresses");
+                    Inventory::invalidate();
                 }
                 AsyncEvent::Other => {}
             }

@@ -55,7 +55,6 @@ impl Inventory {
     }
 
     /// Notes that a port's state, GIDs, LID or partitions have changed. It takes no lock.
-    #[allow(dead_code)]
     pub fn invalidate() {
         CHANGED.store(true, Relaxed);
     }

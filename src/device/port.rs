@@ -54,7 +54,6 @@ impl Port {
     }
 
     /// This port as the device has it now, which the subnet manager may have changed.
-    #[allow(dead_code)]
     pub fn refreshed(&self, context: &Context) -> Self {
         let (lid, sl) =
             context.port(self.number).map_or((self.lid, self.sl), |now| (now.lid, now.sm_sl));

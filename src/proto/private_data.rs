@@ -34,7 +34,6 @@ pub fn unframe_ib_request(bytes: &[u8]) -> &[u8] {
 }
 
 /// The requester's port, which the kernel reports as 0 in a request that came over `AF_IB`.
-#[allow(dead_code)]
 pub fn ib_request_port(bytes: &[u8]) -> Option<u16> {
     let header = bytes.first_chunk::<IB_HEADER>()?;
     Some(u16::from_be_bytes([header[2], header[3]]))

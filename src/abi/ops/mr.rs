@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
 use crate::ffi::verbs::Dmabuf;
-use crate::info::{EpType, version};
+use crate::info::version;
 use crate::object::domain::Domain;
 use crate::object::eq::Reporter;
 use crate::object::eq::event::Body;
@@ -97,14 +97,7 @@ unsafe extern "C" fn regv(
     status(|| unsafe {
         let (domain, out) = (object::<Arc<Domain>>(domain.cast()), Out::new(mr, "mr")?);
         let (addr, len) = only(array(iov, count, "iov")?)?.map_or((0, 0), range);
-        let attr = MrAttr {
-            addr,
-            len,
-            access,
-            flags,
-            memory: host_memory(domain),
-            layered: domain.info.is_layered(),
-        };
+        let attr = MrAttr { addr, len, access, flags, memory: Memory::Host };
         open(domain, &attr, out, context)
     })
 }
@@ -133,22 +126,19 @@ unsafe extern "C" fn regattr(
         let (list, count) = ((*attr).mr_iov, (*attr).iov_count);
         let ((addr, len), memory) = if flags & FI_MR_DMABUF != 0 {
             // Programs leave the count unset, since stock does not read it here.
-            dmabuf(domain, only(array(list.cast(), count.max(1), "dmabuf")?)?)?
+            only(array(list.cast(), count.max(1), "dmabuf")?)?
+                .map(DmabufAttr::describe)
+                .ok_or(Error::INVAL)?
         } else {
             // fi_mr(3) gives `iface` a meaning only under FI_HMEM.
             let on_device = domain.info.caps & sys::FI_HMEM != 0
                 && (*attr).iface != sys::FI_HMEM_SYSTEM
                 && flags & sys::FI_HMEM_HOST_ALLOC == 0;
-            let memory = if on_device { Memory::Device } else { host_memory(domain) };
+            let memory = if on_device { Memory::Device } else { Memory::Host };
             (only(array(list, count, "mr_iov")?)?.map_or((0, 0), range), memory)
         };
         let (access, flags) = ((*attr).access, flags & !FI_MR_DMABUF);
-        open(
-            domain,
-            &MrAttr { addr, len, access, flags, memory, layered: domain.info.is_layered() },
-            out,
-            (*attr).context,
-        )
+        open(domain, &MrAttr { addr, len, access, flags, memory }, out, (*attr).context)
     })
 }
 
@@ -167,24 +157,12 @@ fn range(iov: &libc::iovec) -> (usize, usize) {
     (iov.iov_base.addr(), iov.iov_len)
 }
 
-/// No device can fault pages in for a datagram that has arrived.
-fn host_memory(domain: &Domain) -> Memory {
-    let on_demand = domain.port.abilities.on_demand_paging && domain.kind != EpType::Dgram;
-    if on_demand { Memory::OnDemand } else { Memory::Host }
-}
-
-fn dmabuf(domain: &Domain, attr: Option<&DmabufAttr>) -> Result<((usize, usize), Memory)> {
-    let &DmabufAttr { fd, offset, len, base_addr } = attr.ok_or(Error::INVAL)?;
-    if !domain.port.abilities.dmabuf || domain.kind != EpType::Msg {
-        return Err(refuse!(
-            FI_LOG_MR,
-            Error::NOSYS,
-            "FI_MR_DMABUF needs FI_EP_MSG, a driver and an rdma-core that have ibv_reg_dmabuf_mr, \
-             and neither FI_VERBS_USE_DMABUF=0 nor FI_HMEM_DISABLE_P2P=1"
-        ));
+impl DmabufAttr {
+    fn describe(&self) -> ((usize, usize), Memory) {
+        let Self { fd, offset, len, base_addr } = *self;
+        let addr = base_addr.addr().wrapping_add(offset as usize);
+        ((addr, len), Memory::Dmabuf(Dmabuf { fd, offset }))
     }
-    let addr = base_addr.addr().wrapping_add(offset as usize);
-    Ok(((addr, len), Memory::Dmabuf(Dmabuf { fd, offset })))
 }
 
 /// # Safety

@@ -22,7 +22,6 @@ const PEER_MEMORY_MODULES: [&str; 4] = [
 ];
 
 /// What follows from a device's attributes and its transport.
-#[allow(dead_code)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Abilities {
     /// Connections are iWARP streams, and not InfiniBand or RoCE queue pairs.
@@ -68,7 +67,8 @@ pub struct Abilities {
 impl Abilities {
     /// What the attributes say, corrected by what the device does when it is tried.
     pub fn probe(context: &Context, settings: &Settings) -> Self {
-        let (said, tried) = (Self::of(context), context.probe(settings.use_odp));
+        let said = Self::from_attr(context.attr(), context.is_iwarp());
+        let tried = context.probe(settings.use_odp);
         // Only these vendors' drivers ask such a module.
         let vendor = context.attr().vendor_id;
         let peer_memory = (MELLANOX.contains(&vendor) || vendor == BROADCOM)
@@ -85,11 +85,7 @@ impl Abilities {
         }
     }
 
-    /// What the attributes say. A [`Port`](super::port::Port) has the whole truth.
-    pub fn of(context: &Context) -> Self {
-        Self::from_attr(context.attr(), context.is_iwarp())
-    }
-
+    /// What the attributes say.
     pub fn from_attr(attr: &sys::ibv_device_attr, iwarp: bool) -> Self {
         let count = |limit: i32| usize::try_from(limit).unwrap_or(0);
         // A device reports zero for a second limit that it does not have.

@@ -21,6 +21,8 @@ pub enum AsyncEvent {
         number: i32,
         up: bool,
     },
+    /// A port has other GIDs, another LID or other partitions than before.
+    Readdressed,
     Other,
 }
 
@@ -59,6 +61,10 @@ pub fn next(context: &Context) -> Option<AsyncEvent> {
                 number: event.element.port_num,
                 up: kind == sys::IBV_EVENT_PORT_ACTIVE,
             },
+            sys::IBV_EVENT_GID_CHANGE
+            | sys::IBV_EVENT_LID_CHANGE
+            | sys::IBV_EVENT_PKEY_CHANGE
+            | sys::IBV_EVENT_SM_CHANGE => AsyncEvent::Readdressed,
             _ => AsyncEvent::Other,
         };
         sys::ibv_ack_async_event(&mut event);

@@ -72,7 +72,6 @@ impl Drop for Pd {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Descriptor(u64);
 
-#[allow(dead_code)]
 impl Descriptor {
     /// The CPU may not touch the region.
     pub const DEVICE_MEMORY: u64 = 1 << 32;

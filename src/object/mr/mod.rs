@@ -20,6 +20,7 @@ use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::buffer::Buffer;
 use crate::ffi::verbs::{Descriptor, Dmabuf, Pd, Region, span};
+use crate::info::{EpType, Info};
 
 /// The flag with which rxm and rxd register their own buffer pools.
 const NO_CACHE: u64 = 1 << 60;
@@ -34,8 +35,6 @@ const ADVISORY_FLAGS: u64 = (NO_CACHE | sys::FI_RMA_EVENT | sys::FI_RMA_PMEM)
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
     Host,
-    /// The host's, in pages that the device faults in as it needs them.
-    OnDemand,
     /// A GPU's or another device's, which a peer-memory module finds by its address.
     Device,
     Dmabuf(Dmabuf),
@@ -49,8 +48,6 @@ pub struct MrAttr {
     pub access: u64,
     pub flags: u64,
     pub memory: Memory,
-    /// It comes through rxm.
-    pub layered: bool,
 }
 
 impl MrAttr {
@@ -77,7 +74,7 @@ impl MrAttr {
     fn explain(&self, error: Error) -> Error {
         let Self { addr, len, .. } = *self;
         let advice = match self.memory {
-            Memory::Host | Memory::OnDemand => return Region::explain(error, addr, len),
+            Memory::Host => return Region::explain(error, addr, len),
             Memory::Device => {
                 "load a peer-memory module such as nvidia_peermem, or use FI_MR_DMABUF"
             }
@@ -135,6 +132,8 @@ impl Temporary {
 pub struct Registry {
     pd: Arc<Pd>,
     abilities: Abilities,
+    /// The domain is rxm's or rxd's.
+    layered: bool,
     /// A leaf lock.
     targets: Mutex<Targets>,
     /// How many regions have had no public registration.
@@ -142,10 +141,15 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(pd: &Arc<Pd>) -> Self {
+    pub fn new(pd: &Arc<Pd>, kind: EpType, mut abilities: Abilities, info: &Info) -> Self {
+        // No device can fault pages in for a datagram that has arrived.
+        abilities.on_demand_paging &= kind != EpType::Dgram;
+        // The CPU copies or reads what the other endpoint types carry.
+        abilities.dmabuf &= kind == EpType::Msg;
         Self {
             pd: pd.clone(),
-            abilities: Abilities::of(pd.context()),
+            abilities,
+            layered: info.is_layered(),
             targets: Mutex::default(),
             keyless: AtomicU32::new(0),
         }
@@ -158,17 +162,27 @@ impl Registry {
         attr.check()?;
         let MrAttr { addr, len, access, memory, .. } = *attr;
         let (dmabuf, paging, on_device) = match memory {
+            Memory::Host if self.abilities.on_demand_paging => {
+                (None, sys::IBV_ACCESS_ON_DEMAND, false)
+            }
             Memory::Host => (None, 0, false),
-            Memory::OnDemand => (None, sys::IBV_ACCESS_ON_DEMAND, false),
             Memory::Device => (None, 0, true),
-            Memory::Dmabuf(dmabuf) => (Some(dmabuf), 0, true),
+            Memory::Dmabuf(dmabuf) if self.abilities.dmabuf => (Some(dmabuf), 0, true),
+            Memory::Dmabuf(_) => {
+                return Err(refuse!(
+                    FI_LOG_MR,
+                    Error::NOSYS,
+                    "FI_MR_DMABUF needs FI_EP_MSG, a driver and an rdma-core that have \
+                     ibv_reg_dmabuf_mr, and neither FI_VERBS_USE_DMABUF=0 nor FI_HMEM_DISABLE_P2P=1"
+                ));
+            }
         };
         // SAFETY: the caller's promise.
         let register =
             |rights| unsafe { Region::register_in(&self.pd, dmabuf, addr, len, rights | paging) };
         let mut rights = Rights::new(access, &self.abilities);
         // So rxm registers the source of each large message, which a peer must not be able to write.
-        if attr.layered && access == sys::FI_REMOTE_READ {
+        if self.layered && access == sys::FI_REMOTE_READ {
             rights = rights.without_spare_reads();
         }
         let regions = match len {
