@@ -1,10 +1,10 @@
 # Reads one uncompressed callgrind dump of the benchmark, and prints instructions a message:
-# "total" is everything under the program's calls into libfabric, a provider or a driver, and
-# "own" is that less the calls into the driver.
+# "total" is everything under the program's calls into libfabric, a provider, UCX or a driver,
+# and "own" is that less the calls into the driver.
 
 function is_driver(object) { return object ~ /\/lib(simnic|rxe|mlx[45]|efa|hns|mana)[.-]|-rdmav[0-9]+\.so/ }
 function is_program(object) { return object ~ /\/bench$/ }
-function is_fabric(object) { return object ~ /\/lib(fabric\.so|rustverbs)[^\/]*$/ }
+function is_fabric(object) { return object ~ /\/lib(fabric\.so|rustverbs|ucp\.so)[^\/]*$/ }
 
 /^desc: Trigger: Client Request:/ { job = $5; messages = $6 }
 /^ob=/ { caller = substr($0, 4) }

@@ -27,7 +27,7 @@ function counts(who, job) {
 
 function instructions(    w, t, job, ours, stock) {
 	table("Instructions a message" (section == "quick" ? ", simulated NIC" : ""),
-	      "at most 50% of stock 1.17, and no more than it with the driver counted in (in brackets)",
+	      "at most 40% of stock 1.17, and no more than it with the driver counted in (in brackets)",
 	      "Workload | rustverbs | stock 1.17 | stock 2.6 | raw verbs | Of 1.17 | Result")
 	for (t = 1; t <= 2; t++)
 		for (w = 1; w <= workloads; w++) {
@@ -36,7 +36,7 @@ function instructions(    w, t, job, ours, stock) {
 			stock = median("stock-1.17", "own/" job)
 			print "| " job, counts("rustverbs", job), counts("stock-1.17", job), counts("stock-2.6", job),
 			      counts("raw", job), percent(ours, stock),
-			      verdict(ours <= stock / 2 && median("rustverbs", "total/" job) <= median("stock-1.17", "total/" job)) " |"
+			      verdict(ours <= 0.4 * stock && median("rustverbs", "total/" job) <= median("stock-1.17", "total/" job)) " |"
 		}
 }
 
@@ -120,14 +120,14 @@ function scale_row(name, job, few, many, growth, against_stock,    small, large,
 }
 
 function cost_rows(peer, job, few, many) {
-	scale_row("set-up ns, each " peer, "setup-ns/" job, few, many, 2, 0)
+	scale_row("set-up ns, each " peer, "setup-ns/" job, few, many, 2, job == "dgram")
 	scale_row("heap bytes, each " peer, "heap/" job, few, many, 2, 1)
 	scale_row("resident bytes, each " peer, "resident/" job, few, many, 2, 1)
 }
 
 function scale() {
 	table("Many peers, simulated NIC",
-	      "instructions a message within 10%; time and memory linear (each peer costs at most twice as much among ten times as many); no more memory than stock",
+	      "instructions a message within 10%; time and memory linear (each peer costs at most twice as much among ten times as many); no more memory than stock, nor time for an AV entry",
 	      "Measure | Peers | rustverbs | stock 1.17 | stock 2.6 | Result")
 	scale_row("instructions, connections", "own/shared", 10, 10000, 1.1, 0)
 	scale_row("the same, `readfromconn`", "own/fromconn", 10, 10000, 1.1, 0)
@@ -147,11 +147,11 @@ function race_row(name, ours, stock, metric) {
 function fabtests(    test, size, t, s) {
 	table("Microseconds a transfer in fabtests, libfabric 2.6", "never behind stock by more than the run's noise",
 	      "Test and bytes | rustverbs | stock | Result")
-	split("msg-latency msg-stream rma-stream rxm-latency rxm-stream", test)
-	split("8 4k 64k 1m", size)
+	split("msg-latency msg-stream rma-stream tagged-latency tagged-stream", test)
+	split("8 4k 64k 1m 4m", size)
 	for (t = 1; t in test; t++)
 		for (s = 1; s in size; s++)
-			race_row(test[t] " " size[s], "rustverbs-2.6", "stock-2.6", "us/" test[t] "/" size[s])
+			race_row(test[t] " " size[s], "rustverbs-2.6", test[t] ~ /^tagged/ ? "stock+rxm-2.6" : "stock-2.6", "us/" test[t] "/" size[s])
 }
 
 function getinfo(    metric, lines, stock) {
@@ -180,6 +180,13 @@ END {
 		else if (section == "sources") sources()
 		else if (section == "scale") scale()
 		else if (section == "fabtests") fabtests()
+		else if (section == "tagged") tagged()
+		else if (section == "quick-tagged") quick_tagged()
+		else if (section == "tagged-scale") tagged_scale()
+		else if (section == "memory") memory()
+		else if (section == "registration") registration()
+		else if (section == "copies") copies()
+		else if (section == "mpi") mpi()
 		else getinfo()
 	}
 	printf "\n%d targets hold, %d missed\n", held, missed

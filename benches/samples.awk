@@ -33,5 +33,6 @@ function max(a, b) { return a > b ? a : b }
 
 BEGIN {
 	workloads = split("single window inject dgram idle", workload)
+	tagged_workloads = split("single window inject unexpected large deep idle", tagged_workload)
 	split("domain safe", threading)
 }

@@ -1,17 +1,28 @@
 # shellcheck shell=bash disable=SC2154 # benches/run sets root, preload and profiles
 # What each section of benches/run executes. Each prints lines of "CONTENDER METRIC VALUE".
 
-bench=$root/target/bench/bench
 providers=(rustverbs stock-1.17 stock-2.6)
 contenders=("${providers[@]}" raw)
 five_workloads=({single,window,inject,dgram,idle}/{domain,safe})
+rdm_stacks=(rustverbs rustverbs+rxm stock+rxm-1.17 stock+rxm-2.6 ucx)
+seven_workloads=(tagged-{single,window,inject,unexpected,large,deep,idle}/{domain,safe})
+# Its cheapest path: one poll takes a window, a large message is read in place, and no timer runs.
+ucx_settings=('UCX_TLS=rc_verbs,ud_verbs' UCX_RC_VERBS_RX_MAX_POLL=32 UCX_RNDV_SCHEME=get_zcopy UCX_RNDV_THRESH=65536
+	UCX_MEMTYPE_CACHE=n UCX_KEEPALIVE_INTERVAL=inf UCX_LOG_LEVEL=error)
 
-# as CONTENDER COMMAND...: CONTENDER is rustverbs, stock or raw, with a release unless it is 1.17.
+# as CONTENDER COMMAND...: CONTENDER is rustverbs, stock, raw or ucx; then +rxm for that layer and
+# +uncached for stock without its registration cache; then a release, unless it is 1.17.
 as() {
-	local release=1.17 settings=(FI_PROVIDER="verbs${layer:-}")
+	local release=1.17 layer='' settings
+	[[ $1 != *+rxm* ]] || layer=';ofi_rxm'
+	settings=(FI_PROVIDER="verbs$layer")
 	[[ $1 != *-* ]] || release=${1#*-}
 	[[ $1 != rustverbs* ]] ||
-		settings=(FI_PROVIDER="rustverbs${layer:-}" FI_PROVIDER_PATH="$root/target/release")
+		settings=(FI_PROVIDER="rustverbs$layer" FI_PROVIDER_PATH="$root/target/release")
+	# Stock needs the smaller universe to fit rxm's CQ in Soft-RoCE; both get it.
+	[[ -z $layer ]] || settings+=(FI_UNIVERSE_SIZE=16)
+	[[ $1 != *+uncached* ]] || settings+=(FI_MR_CACHE_MAX_COUNT=0)
+	[[ $1 != ucx ]] || settings=("${ucx_settings[@]}")
 	# No name server: nothing here resolves a service, and it would listen on every interface.
 	"${launch:-command}" "$root/ci/libfabric" "$release" env -u FI_PROVIDER_PATH LD_PRELOAD="$preload" \
 		FI_VERBS_DGRAM_USE_NAME_SERVER=0 "${settings[@]}" "${@:2}"
@@ -19,9 +30,10 @@ as() {
 
 # bench_as CONTENDER MEASURE JOB...: runs the program, under ${tool[@]} if that is set.
 bench_as() {
-	local raw=()
-	[[ $1 != raw ]] || raw=(--raw)
-	as "$1" timeout 500 "${tool[@]}" "$bench" "${raw[@]}" "${@:2}" | sed "s/^/$1 /"
+	local program=("$root/target/bench/bench")
+	[[ $1 != raw ]] || program+=(--raw)
+	[[ $1 != ucx ]] || program=("$root/target/bench/ucx/bench")
+	as "$1" timeout 900 "${tool[@]}" "${program[@]}" "${@:2}" | sed "s/^/$1 /"
 }
 
 # count CONTENDER JOB...
@@ -53,6 +65,32 @@ interleave() {
 section_instructions() { BENCH_RUNS=1 interleave 1 "${contenders[*]}" count "${five_workloads[@]}"; }
 
 section_quick() { BENCH_RUNS=1 interleave 1 'rustverbs stock-1.17' count "${five_workloads[@]}"; }
+
+section_tagged() { BENCH_RUNS=1 interleave 1 "${rdm_stacks[*]}" count "${seven_workloads[@]}"; }
+
+section_quick-tagged() { count rustverbs "${seven_workloads[@]}"; }
+
+section_tagged-scale() {
+	local peers
+	# Each peer is an endpoint of this process, with descriptors of its own.
+	ulimit -n 200000 2>/dev/null || ulimit -n "$(ulimit -Hn)"
+	peers=$(($(ulimit -n) >= 200000 ? 10000 : $(ulimit -n) / 20))
+	echo "rustverbs most-peers $peers"
+	count rustverbs tagged-peers/domain/{10,"$peers"} tagged-{deep,backlog}/domain/{1,100000}
+	interleave 3 rustverbs bench_as endpoints "tagged-peers/domain/$((peers / 10))"
+	interleave 3 rustverbs bench_as endpoints "tagged-peers/domain/$peers"
+	bench_as rustverbs addresses tagged-peers/domain/100000
+}
+
+section_memory() { BENCH_RUNS=1 interleave 1 "${rdm_stacks[*]}" bench_as endpoints tagged-peers/domain/16; }
+
+section_copies() { interleave 7 rustverbs bench_as copies tagged-unregistered/domain/{65536,262144,1048576}; }
+
+section_registration() {
+	interleave 7 'rustverbs stock+uncached-1.17 stock+uncached-2.6' bench_as register single/domain
+	interleave 5 'rustverbs rustverbs+rxm stock+rxm-1.17 stock+rxm+uncached-1.17' \
+		bench_as time tagged-unregistered/domain/{262144,1048576}
+}
 
 section_time() { interleave 9 "${contenders[*]}" bench_as time {single,window}/{domain,safe}; }
 
@@ -105,14 +143,16 @@ fabtest() {
 
 fabtests_as() {
 	local sizes options
-	for sizes in '-S l:8,4096 -I 2000 -w 200' '-S l:65536,1048576 -I 16 -w 4'; do
-		read -ra options <<<"$sizes -W 16"
+	for sizes in '-S l:8,4096 -I 1000 -w 100' '-S l:65536,1048576,4194304 -I 8 -w 2'; do
+		read -ra options <<<"$sizes -W 8"
+		if [[ $1 != stock-* ]]; then
+			fabtest "$1" tagged-latency fi_rdm_tagged_pingpong "${options[@]}"
+			fabtest "$1" tagged-stream fi_rdm_tagged_bw "${options[@]}"
+		fi
+		[[ $1 != *+rxm* ]] || continue
 		fabtest "$1" msg-latency fi_msg_pingpong "${options[@]}"
 		fabtest "$1" msg-stream fi_msg_bw "${options[@]}"
 		fabtest "$1" rma-stream fi_rma_bw -e msg -o write "${options[@]}"
-		# Stock needs the smaller universe to fit rxm's CQ in Soft-RoCE; both get it.
-		layer=';ofi_rxm' FI_UNIVERSE_SIZE=16 fabtest "$1" rxm-latency fi_rdm_tagged_pingpong "${options[@]}"
-		layer=';ofi_rxm' FI_UNIVERSE_SIZE=16 fabtest "$1" rxm-stream fi_rdm_tagged_bw "${options[@]}"
 	done
 }
 
@@ -121,5 +161,17 @@ section_fabtests() {
 	local fabtest_port=20000 fabtest_address
 	fabtest_address=$(as stock-1.17 fi_info -t FI_EP_MSG -a FI_SOCKADDR_IN -v |
 		sed -n 's|.*src_addr: fi_sockaddr_in://\(.*\):.*|\1|p' | sed -n 1p)
-	interleave 5 'rustverbs-2.6 stock-2.6' fabtests_as
+	interleave 5 'rustverbs-2.6 stock-2.6 stock+rxm-2.6' fabtests_as
+}
+
+# mpi_as LIBRARY+CONTENDER
+mpi_as() {
+	local provider=rustverbs
+	[[ $1 != *+stock ]] || provider='verbs;ofi_rxm'
+	launch_mpi "${1%+*}" "$root/target/bench/${1%+*}" "$provider" "$provider" | sed -n "s|^us/|$1 &|p"
+}
+
+section_mpi() {
+	export FI_PROVIDER_PATH=$root/target/release
+	interleave 5 "$(echo {openmpi,mpich}+{rustverbs,stock})" mpi_as
 }

@@ -25,6 +25,7 @@ struct link {
 
 struct fi_info *find_provider(const struct job *job);
 void open_domain(const struct job *job);
+struct fid_mr *register_memory(void *memory, size_t size);
 void *open_link(const struct job *job);
 
 #endif

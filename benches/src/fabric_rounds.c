@@ -59,7 +59,7 @@ static unsigned read_receives(struct link *link, struct fi_cq_data_entry *entrie
 	}
 }
 
-static bool reap(void *opaque)
+static unsigned reap(void *opaque)
 {
 	struct link *link = opaque;
 	struct fi_cq_data_entry entries[WINDOW];
@@ -67,14 +67,14 @@ static bool reap(void *opaque)
 	unsigned sends = link->workload.send == BY_INJECT ? 0 : messages, receives = messages;
 
 	if (!messages)
-		return !entries_in(fi_cq_read(link->receive_cq, entries, 1));
+		return 1 + entries_in(fi_cq_read(link->receive_cq, entries, 1));
 	/* A stream of injects reads its transmit CQ too, since that is what drives progress. */
 	do {
 		sends -= entries_in(fi_cq_read(link->transmit_cq, entries, messages));
 		receives -= read_receives(link, entries, messages);
 		reads++;
 	} while (sends || receives);
-	return reads == 1;
+	return reads;
 }
 
 const struct interface libfabric = { open_domain, open_link, post, reap };

@@ -175,12 +175,19 @@ static void introduce(struct link *link, const struct job *job, const struct sid
 	link->destination = insert(sending->av, &receiver);
 }
 
+struct fid_mr *register_memory(void *memory, size_t size)
+{
+	struct fid_mr *mr;
+
+	MUST(fi_mr_reg(domain, memory, size, FI_SEND | FI_RECV, 0, 0, 0, &mr, NULL));
+	return mr;
+}
+
 void *open_link(const struct job *job)
 {
 	const struct workload *workload = &job->workload;
 	struct link *link = zeroed(sizeof(*link));
 	struct fid_av *av = NULL;
-	struct fid_mr *mr;
 
 	if (workload->datagram || workload->read == BY_READFROM)
 		MUST(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_MAP }, &av, NULL));
@@ -195,8 +202,7 @@ void *open_link(const struct job *job)
 	link->receive_cq = receiving.receive_cq;
 	link->prefix = offer->rx_attr->mode & FI_MSG_PREFIX ? offer->ep_attr->msg_prefix_size : 0;
 	link->memory = zeroed(MEMORY_BYTES);
-	MUST(fi_mr_reg(domain, link->memory, MEMORY_BYTES, FI_SEND | FI_RECV, 0, 0, 0, &mr, NULL));
-	link->descriptor = fi_mr_desc(mr);
+	link->descriptor = fi_mr_desc(register_memory(link->memory, MEMORY_BYTES));
 	if (workload->read == BY_READFROMCONN)
 		MUST(fi_open_ops(&link->receive_cq->fid, FI_RUSTVERBS_CQ_OPS_1, 0,
 				 (void **)&link->extension, NULL));

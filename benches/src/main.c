@@ -1,7 +1,6 @@
-/* The command line: bench [--raw] MEASURE WORKLOAD/THREADING[/PEERS]...
+/* The command line: bench [--raw] MEASURE WORKLOAD/THREADING[/NUMBER]...
  * FI_PROVIDER picks the provider. Each result is a line of METRIC/JOB and a number. */
 #include <errno.h>
-#include <rdma/fi_errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +21,16 @@ static const struct workload workloads[] = {
 	{ "fromconn", WINDOW, .shared_receives = true, .read = BY_READFROMCONN },
 	{ "shared-from", WINDOW, .shared_receives = true, .read = BY_READFROM },
 	{ "dgram-from", WINDOW, .datagram = true, .read = BY_READFROM },
+	{ "tagged-single", 1, .tagged = true },
+	{ "tagged-window", WINDOW, .tagged = true },
+	{ "tagged-inject", WINDOW, .tagged = true, .send = BY_INJECT },
+	{ "tagged-unexpected", WINDOW, .tagged = true, .unexpected = true },
+	{ "tagged-large", 1, .tagged = true, .readable = true, .counted = BYTES, .number = 256 << 10 },
+	{ "tagged-deep", 1, .tagged = true, .counted = IDLE_RECEIVES, .number = 1000 },
+	{ "tagged-idle", 0, .tagged = true },
+	{ "tagged-backlog", 1, .tagged = true, .unexpected = true, .counted = IDLE_MESSAGES, .number = 1000 },
+	{ "tagged-peers", 1, .tagged = true, .alternates = true },
+	{ "tagged-unregistered", 1, .tagged = true, .counted = BYTES, .number = 1 << 20 },
 };
 
 static const struct {
@@ -31,11 +40,13 @@ static const struct {
 	{ "instructions", count_instructions }, { "time", time_messages },
 	{ "device", count_device_work },	{ "threads", time_threads },
 	{ "peers", weigh_peers },		{ "getinfo", time_getinfo },
+	{ "register", time_registration },	{ "endpoints", weigh_endpoints },
+	{ "addresses", weigh_addresses },	{ "copies", time_copies },
 };
 
 void fail(const char *what, long code)
 {
-	fprintf(stderr, "bench: %s: %s\n", what, fi_strerror((int)labs(code)));
+	fprintf(stderr, "bench: %s: %s\n", what, strerror((int)labs(code)));
 	_exit(1);
 }
 
@@ -51,10 +62,12 @@ void *zeroed(size_t size)
 
 static struct job parse_job(const char *label)
 {
-	struct job job = { .label = label, .peers = 1 };
+	struct job job = { .label = label, .peers = 1, .bytes = MESSAGE_BYTES };
+	unsigned *counted[] = { &job.peers, &job.bytes, &job.idle_receives, &job.idle_messages };
 	char name[32], threading[8];
+	unsigned number = 0;
 
-	if (sscanf(label, "%31[^/]/%7[^/]/%u", name, threading, &job.peers) < 2 || !job.peers)
+	if (sscanf(label, "%31[^/]/%7[^/]/%u", name, threading, &number) < 2)
 		fail(label, EINVAL);
 	job.thread_safe = !strcmp(threading, "safe");
 	for (size_t i = 0; i < LENGTH(workloads); i++)
@@ -62,6 +75,7 @@ static struct job parse_job(const char *label)
 			job.workload = workloads[i];
 	if (!job.workload.name || (!job.thread_safe && strcmp(threading, "domain")))
 		fail(label, EINVAL);
+	*counted[job.workload.counted] = number ?: job.workload.number ?: 1;
 	return job;
 }
 
@@ -75,11 +89,11 @@ int main(int argc, char **argv)
 		if (!strcmp(measures[i].name, *word))
 			run = measures[i].run;
 	if (!run)
-		fail("usage: bench [--raw] MEASURE WORKLOAD/domain|safe[/PEERS]...", EINVAL);
+		fail("usage: bench [--raw] MEASURE WORKLOAD/domain|safe[/NUMBER]...", EINVAL);
 	while (*++word) {
 		struct job job = parse_job(*word);
 
-		run(raw ? &raw_verbs : &libfabric, &job);
+		run(raw ? &raw_verbs : job.workload.tagged ? &tagged_rounds : &libfabric, &job);
 	}
 	/* Nothing was closed, and some releases' destructors do not expect that. */
 	fflush(stdout);

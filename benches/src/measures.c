@@ -4,27 +4,25 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
-#include "fabric.h"
+#include "bench.h"
+#include "clock.h"
 #include "simnic.h"
 
-/* A timing is the median of this many slices, so that a pre-empted one does not count. */
-#define SLICES 15
 #define SLICE_NS 2e6
 #define THREAD_SLICE_NS 10e6
 
-static double now(void)
-{
-	struct timespec time;
+static unsigned pause_us;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * 1e9 + time.tv_nsec;
+void let_device_work(void)
+{
+	if (pause_us)
+		usleep(pause_us);
 }
 
-static void report(const char *metric, const struct job *job, double value)
+void report(const char *metric, const struct job *job, double value)
 {
 	printf("%s/%s %.4f\n", metric, job->label, value);
 }
@@ -40,49 +38,61 @@ static void *start(const struct interface *interface, const struct job *job)
 	return interface->open(job);
 }
 
-/* Returns whether every round's completions were all there at the first read. */
-static bool run(const struct interface *interface, void *link, unsigned rounds, unsigned pause_us)
+/* Returns how often each CQ was read. */
+static unsigned run(const struct interface *interface, void *link, unsigned rounds)
 {
-	bool prompt = true;
+	unsigned reads = 0;
 
 	while (rounds--) {
 		interface->post(link);
-		if (pause_us)
-			usleep(pause_us);
-		prompt &= interface->reap(link);
+		let_device_work();
+		reads += interface->reap(link);
 	}
-	return prompt;
+	return reads;
 }
 
 /* Enough rounds to use every connection, and to go round a default queue twice. */
 static unsigned full_cycle(const struct job *job)
 {
-	unsigned connections = job->workload.shared_receives ? job->peers : 1;
+	unsigned connections = job->workload.shared_receives || job->workload.tagged ? job->peers : 1;
 
+	if (job->bytes > 4096)
+		return (4 << 20) / job->bytes / per_round(job) + 1;
+	/* A round uses one peer in one direction. */
+	if (job->workload.alternates)
+		return 2 * (384 + connections);
 	return (768 + connections) / per_round(job);
 }
 
-static const struct simnic *need_simnic(void)
+const struct simnic *need_simnic(void)
 {
 	return simnic() ?: (fail("this measure needs the simulated NIC", ENODEV), NULL);
 }
 
-/* Under callgrind. A run that had to spin is thrown away and repeated with longer pauses. */
+/*
+ * Under callgrind. A run that had to spin is thrown away and repeated with longer pauses. One that
+ * needs several reads a round, as a rendezvous does, counts once a longer pause saves none.
+ */
 void count_instructions(const struct interface *interface, const struct job *job)
 {
 	void *link = start(interface, job);
-	unsigned rounds = full_cycle(job), pause_us = simnic() ? 0 : 250 * job->workload.messages;
+	unsigned rounds = full_cycle(job);
 	char label[128];
 
-	run(interface, link, rounds, 0);
+	run(interface, link, rounds);
+	pause_us = simnic() ? 0 : 250 * job->workload.messages + job->bytes / 32;
+	stop_clock(true);
 	CALLGRIND_START_INSTRUMENTATION;
-	for (;; pause_us = 2 * pause_us + 100) {
+	for (unsigned before = 0, reads;; before = reads, pause_us = 2 * pause_us + 100) {
 		CALLGRIND_ZERO_STATS;
-		if (run(interface, link, rounds, pause_us))
+		reads = run(interface, link, rounds);
+		if (reads == rounds || (job->workload.tagged && (simnic() || reads == before)))
 			break;
-		if (pause_us > 20000 * per_round(job))
-			fail("waiting for one read to return a whole round", ETIMEDOUT);
+		if (pause_us > 20000 * per_round(job) + job->bytes)
+			fail("waiting for the number of reads to settle", ETIMEDOUT);
 	}
+	pause_us = 0;
+	stop_clock(false);
 	snprintf(label, sizeof(label), "%s %u", job->label, rounds * per_round(job));
 	CALLGRIND_DUMP_STATS_AT(label);
 	CALLGRIND_STOP_INSTRUMENTATION;
@@ -93,7 +103,7 @@ static int ascending(const void *a, const void *b)
 	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median(double slices[SLICES])
+double median(double slices[SLICES])
 {
 	qsort(slices, SLICES, sizeof(*slices), ascending);
 	return slices[SLICES / 2];
@@ -109,9 +119,9 @@ struct worker {
 
 static double time_slice(struct worker *worker)
 {
-	worker->began = now();
-	run(worker->interface, worker->link, worker->rounds, 0);
-	worker->ended = now();
+	worker->began = now_ns();
+	run(worker->interface, worker->link, worker->rounds);
+	worker->ended = now_ns();
 	return worker->ended - worker->began;
 }
 
@@ -206,19 +216,19 @@ void count_device_work(const struct interface *interface, const struct job *job)
 	void *link = start(interface, job);
 	uint64_t completions = nic->send_completions(), doorbells = nic->calls(SIMNIC_ibv_post_send);
 
-	run(interface, link, rounds, 0);
+	run(interface, link, rounds);
 	report("completions", job, (double)(nic->send_completions() - completions) / rounds);
 	report("doorbells", job, (double)(nic->calls(SIMNIC_ibv_post_send) - doorbells) / rounds);
 }
 
-static double heap_bytes(void)
+double heap_bytes(void)
 {
 	struct mallinfo2 heap = mallinfo2();
 
 	return (double)heap.uordblks + heap.hblkhd - need_simnic()->heap_bytes();
 }
 
-static double resident_bytes(void)
+double resident_bytes(void)
 {
 	FILE *statm = fopen("/proc/self/statm", "r");
 	double pages;
@@ -236,15 +246,15 @@ void weigh_peers(const struct interface *interface, const struct job *job)
 	double heap[3], resident[3], elapsed = 0;
 
 	smallest.peers = 1;
-	run(interface, start(interface, &smallest), full_cycle(&smallest), 0);
+	run(interface, start(interface, &smallest), full_cycle(&smallest));
 	for (int step = 0; step < 3; step++) {
 		if (step) {
 			const struct job *next = step == 1 ? &smallest : job;
-			double began = now();
+			double began = now_ns();
 			void *link = interface->open(next);
 
-			elapsed = now() - began - elapsed;
-			run(interface, link, full_cycle(next), 0);
+			elapsed = now_ns() - began - elapsed;
+			run(interface, link, full_cycle(next));
 		}
 		heap[step] = heap_bytes();
 		resident[step] = resident_bytes();
@@ -252,14 +262,4 @@ void weigh_peers(const struct interface *interface, const struct job *job)
 	report("setup-ns", job, elapsed / job->peers);
 	report("heap", job, (heap[2] - 2 * heap[1] + heap[0]) / job->peers);
 	report("resident", job, (resident[2] - 2 * resident[1] + resident[0]) / job->peers);
-}
-
-/* The process's first call, in which libfabric loads its providers and one of them probes. */
-void time_getinfo(const struct interface *interface, const struct job *job)
-{
-	double began = now();
-
-	(void)interface;
-	find_provider(job);
-	report("getinfo-ms", job, (now() - began) / 1e6);
 }

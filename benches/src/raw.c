@@ -170,17 +170,17 @@ static unsigned poll_for(struct ibv_cq *cq, unsigned wanted)
 	return count;
 }
 
-static bool reap(void *opaque)
+static unsigned reap(void *opaque)
 {
 	struct link *link = opaque;
 	unsigned messages = link->workload.messages, polls = 0;
 
 	if (!messages)
-		return !poll_for(link->receiver->recv_cq, 1);
+		return 1 + poll_for(link->receiver->recv_cq, 1);
 	for (unsigned due = messages + (link->workload.send == BY_INJECT ? 1 : messages); due; polls++)
 		due -= poll_for(link->sender->send_cq, messages) +
 		       poll_for(link->receiver->recv_cq, messages);
-	return polls == 1;
+	return polls;
 }
 
 const struct interface raw_verbs = { open_domain, open_link, post, reap };

@@ -1,0 +1,97 @@
+/* What only RDM endpoints are measured for: their memory, and the copies of a large message. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "simnic.h"
+#include "tagged.h"
+
+/*
+ * The first figure is all that the process gains for two connected ends, libraries included. Then
+ * every spoke connects to one hub, which absorbs what comes once, and to a second, which is
+ * measured. A connection has two ends.
+ */
+void weigh_endpoints(const struct interface *interface, const struct job *job)
+{
+	struct end **spokes = zeroed(job->peers * sizeof(*spokes));
+	double resident = resident_bytes();
+
+	interface->prepare(job);
+	struct end *hubs[] = { open_end(), open_end() };
+
+	connect_ends(hubs[0], hubs[1]);
+	report("first-resident", job, resident_bytes() - resident);
+	for (unsigned i = 0; i < job->peers; i++)
+		connect_ends(spokes[i] = open_end(), hubs[0]);
+	resident = resident_bytes();
+	double heap = simnic() ? heap_bytes() : 0, began = now_ns();
+
+	for (unsigned i = 0; i < job->peers; i++)
+		connect_ends(spokes[i], hubs[1]);
+	report("setup-ns", job, (now_ns() - began) / job->peers);
+	report("resident", job, (resident_bytes() - resident) / job->peers / 2);
+	if (simnic())
+		report("heap", job, (heap_bytes() - heap) / job->peers / 2);
+}
+
+void weigh_addresses(const struct interface *interface, const struct job *job)
+{
+	interface->prepare(job);
+	struct end *end = open_end();
+
+	connect_ends(end, open_end());
+	double resident = resident_bytes();
+
+	name_strangers(end, job->peers);
+	reap_receives(end, 1);
+	report("address-resident", job, (resident_bytes() - resident) / job->peers);
+}
+
+#define TIMED(total, call)                   \
+	do {                                 \
+		double began_ = now_ns();    \
+		call;                        \
+		total += now_ns() - began_;  \
+	} while (0)
+
+/* The simulated NIC makes its own copy only here, so that no end is charged for it. */
+static void deliver(const struct simnic *nic)
+{
+	nic->hold_delivery(false);
+	nic->hold_delivery(true);
+}
+
+/* Nanoseconds for each MiB in the sender's calls, in the receiver's, and in a memcpy of that size. */
+void time_copies(const struct interface *interface, const struct job *job)
+{
+	const struct simnic *nic = need_simnic();
+	const unsigned rounds = (16 << 20) / job->bytes + 1;
+	struct buffer out = { zeroed(job->bytes), .size = job->bytes }, in = { zeroed(job->bytes), .size = job->bytes };
+	double sending[SLICES] = { 0 }, receiving[SLICES] = { 0 }, copying[SLICES] = { 0 };
+	double mebibytes = (double)rounds * job->bytes / (1 << 20);
+
+	interface->prepare(job);
+	struct end *from = open_end(), *to = open_end();
+	uint64_t peer = connect_ends(from, to).of_second;
+
+	nic->hold_delivery(true);
+	for (int i = 0; i < SLICES; i++) {
+		for (unsigned round = 0; round < rounds; round++) {
+			unsigned completions = 0;
+
+			TIMED(receiving[i], receive_tagged(to, in, 0));
+			TIMED(sending[i], MUST(send_tagged(from, peer, out, 0, false) - 1));
+			while (completions < 2) {
+				deliver(nic);
+				TIMED(receiving[i], completions += reap_receives(to, 1));
+				deliver(nic);
+				TIMED(sending[i], completions += reap_sends(from, 1));
+			}
+		}
+		for (unsigned round = 0; round < rounds; round++)
+			TIMED(copying[i], memcpy(in.memory, out.memory, job->bytes));
+	}
+	nic->hold_delivery(false);
+	report("sender-ns", job, median(sending) / mebibytes);
+	report("receiver-ns", job, median(receiving) / mebibytes);
+	report("memcpy-ns", job, median(copying) / mebibytes);
+}
