@@ -19,26 +19,24 @@ pub const ANY_FABRIC: &str = "verbs_any_fabric";
 pub enum EpType {
     Msg,
     Dgram,
+    Rdm,
 }
 
 impl EpType {
     /// From the C `enum fi_ep_type`.
     pub fn from_ep_type(ep_type: u32) -> Checked<Option<Self>> {
-        let refused = |asked: &dyn fmt::Display| {
-            Err(mismatch("ep_attr.type", asked, "FI_EP_MSG and FI_EP_DGRAM"))
-        };
         match ep_type {
             sys::FI_EP_UNSPEC => Ok(None),
             sys::FI_EP_MSG => Ok(Some(Self::Msg)),
             sys::FI_EP_DGRAM => Ok(Some(Self::Dgram)),
-            sys::FI_EP_RDM => refused(&"FI_EP_RDM (which ofi_rxm and ofi_rxd add)"),
-            other => refused(&other),
+            sys::FI_EP_RDM => Ok(Some(Self::Rdm)),
+            other => Err(mismatch("ep_attr.type", other, "FI_EP_MSG, FI_EP_DGRAM and FI_EP_RDM")),
         }
     }
 
     pub fn domain_name(self, port: &Port) -> String {
         match self {
-            Self::Msg => port.device.clone(),
+            Self::Msg | Self::Rdm => port.device.clone(),
             Self::Dgram => format!("{}-dgram", port.device),
         }
     }
@@ -48,6 +46,7 @@ impl EpType {
         match self {
             Self::Msg => sys::FI_EP_MSG,
             Self::Dgram => sys::FI_EP_DGRAM,
+            Self::Rdm => sys::FI_EP_RDM,
         }
     }
 }
@@ -57,6 +56,7 @@ impl fmt::Display for EpType {
         f.write_str(match self {
             Self::Msg => "FI_EP_MSG",
             Self::Dgram => "FI_EP_DGRAM",
+            Self::Rdm => "FI_EP_RDM",
         })
     }
 }
@@ -115,6 +115,7 @@ pub struct EpAttr {
     pub max_order_raw_size: usize,
     pub max_order_war_size: usize,
     pub max_order_waw_size: usize,
+    pub mem_tag_format: u64,
     pub tx_ctx_cnt: usize,
     pub rx_ctx_cnt: usize,
     pub auth_key_size: usize,
@@ -165,6 +166,12 @@ impl Info {
     /// Whether connections must advance while the program reads no EQ, which takes a thread.
     pub fn automatic_control_progress(&self) -> bool {
         self.domain.control_progress == sys::FI_PROGRESS_AUTO
+    }
+
+    /// Whether transfers must advance while the program makes no call.
+    #[allow(dead_code)]
+    pub fn automatic_data_progress(&self) -> bool {
+        self.domain.data_progress == sys::FI_PROGRESS_AUTO
     }
 
     /// The IP type-of-service byte for the endpoint's traffic class, or else its domain's.

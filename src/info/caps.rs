@@ -6,14 +6,14 @@ use crate::device::abilities::Abilities;
 use crate::ffi::sys::*;
 
 pub const COMM: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
-const PRIMARY: u64 = FI_MSG | FI_RMA | FI_ATOMIC;
+const PRIMARY: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
 const MESSAGING: u64 = FI_SEND | FI_RECV;
 const TARGET: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
 const ONE_SIDED: u64 = FI_READ | FI_WRITE | TARGET;
-/// These cost time or change what completions mean, so no program gets them unasked.
-const ON_REQUEST: u64 = FI_SOURCE | FI_SOURCE_ERR | FI_MULTICAST | FI_HMEM;
+const MODIFIED: u64 = PRIMARY | MESSAGING | ONE_SIDED;
 pub const TX: u64 = PRIMARY | FI_SEND | FI_READ | FI_WRITE | FI_MULTICAST | FI_FENCE | FI_HMEM;
-pub const RX: u64 = PRIMARY | FI_RECV | TARGET | FI_SOURCE | FI_SOURCE_ERR | FI_HMEM;
+pub const RX: u64 = (PRIMARY | FI_RECV | TARGET | FI_HMEM)
+    | (FI_SOURCE | FI_SOURCE_ERR | FI_DIRECTED_RECV | FI_MULTI_RECV);
 /// What means nothing to the other context, and so is not held against a hint for that one.
 const TX_ONLY: u64 = FI_READ | FI_WRITE | FI_FENCE | FI_MULTICAST | FI_NAMED_RX_CTX;
 const RX_ONLY: u64 =
@@ -36,8 +36,26 @@ pub fn supported(kind: EpType, limits: &Abilities) -> u64 {
                 | only(limits.dmabuf || limits.peer_memory, FI_HMEM)
         }
         EpType::Dgram => FI_SOURCE_ERR | only(limits.multicast, FI_MULTICAST),
+        EpType::Rdm => {
+            (FI_TAGGED | FI_RMA | FI_ATOMIC | ONE_SIDED | FI_FENCE)
+                | (FI_MULTI_RECV | FI_DIRECTED_RECV | FI_SOURCE_ERR | FI_AV_USER_ID)
+        }
     };
     FI_MSG | MESSAGING | FI_SOURCE | COMM | own
+}
+
+/// What no program gets unasked, because it costs time or changes what completions mean.
+fn on_request(kind: EpType) -> u64 {
+    // MPICH asks for whatever a query with no hints shows, and all its ranks must get the same.
+    // So there RDM shows what rxm does.
+    let beyond_rxm = if kind == EpType::Rdm { FI_ATOMIC | FI_FENCE } else { 0 };
+    beyond_rxm
+        | FI_SOURCE
+        | FI_SOURCE_ERR
+        | FI_MULTICAST
+        | FI_HMEM
+        | FI_DIRECTED_RECV
+        | FI_AV_USER_ID
 }
 
 /// Every capability that `info` names or implies.
@@ -46,16 +64,18 @@ fn asked(info: &Info) -> u64 {
 }
 
 /// The capabilities of an endpoint opened with `info`.
-pub fn grant(info: &Info, supported: u64) -> Checked<u64> {
+pub fn grant(info: &Info, kind: EpType, device: &Abilities) -> Checked<u64> {
+    let supported = supported(kind, device);
+    let unasked = supported & !on_request(kind);
     // Programs copy `caps` whole into either context's, so a bit on the wrong side is no error.
     let contexts = info.tx.caps & (supported | !RX_ONLY) | info.rx.caps & (supported | !TX_ONLY);
     let named = FLAGS.within("caps", info.caps | contexts, supported)?;
     // With no primary capability, the modifiers say which are meant.
     let default = match (info.caps & PRIMARY, info.caps & MESSAGING, info.caps & ONE_SIDED) {
         (1.., _, _) => 0,
-        (0, 1.., 0) => FI_MSG,
-        (0, 0, 1..) => supported & (FI_RMA | FI_ATOMIC),
-        _ => supported & PRIMARY,
+        (0, 1.., 0) => unasked & (FI_MSG | FI_TAGGED),
+        (0, 0, 1..) => unasked & (FI_RMA | FI_ATOMIC),
+        _ => unasked & PRIMARY,
     };
     let caps = with_modifiers(info.caps | default) | named;
     for (bit, partner) in [(FI_SOURCE_ERR, FI_SOURCE), (FI_MULTICAST, FI_MSG)] {
@@ -64,13 +84,12 @@ pub fn grant(info: &Info, supported: u64) -> Checked<u64> {
             return Err(mismatch("caps", bit, format_args!("it only with {partner}")));
         }
     }
-    let secondary = supported & !(PRIMARY | MESSAGING | ONE_SIDED | ON_REQUEST);
-    Ok(with_modifiers(caps) | secondary)
+    Ok(with_modifiers(caps) | unasked & !MODIFIED)
 }
 
 /// A primary capability with no modifier has all of them.
 fn with_modifiers(mut caps: u64) -> u64 {
-    for (primary, modifiers) in [(FI_MSG, MESSAGING), (FI_RMA | FI_ATOMIC, ONE_SIDED)] {
+    for (primary, modifiers) in [(FI_MSG | FI_TAGGED, MESSAGING), (FI_RMA | FI_ATOMIC, ONE_SIDED)] {
         if caps & primary != 0 && caps & modifiers == 0 {
             caps |= modifiers;
         }
@@ -84,7 +103,7 @@ pub fn of_context(caps: u64, asked: u64, side: u64) -> u64 {
     if asked & PRIMARY == 0 {
         return caps & side;
     }
-    caps & side & (with_modifiers(asked & side) | !(PRIMARY | MESSAGING | ONE_SIDED))
+    caps & side & (with_modifiers(asked & side) | !MODIFIED)
 }
 
 /// The outcome of matching registration modes.
@@ -96,8 +115,15 @@ pub struct Registration {
     pub withheld: u64,
 }
 
-pub fn registration(hints: &Info, api_version: u32) -> Checked<Registration> {
-    let offered = hints.domain.mr_mode;
+pub fn registration(hints: &Info, kind: EpType, api_version: u32) -> Checked<Registration> {
+    let mut offered = hints.domain.mr_mode;
+    // RDM works without descriptors, and faster with them. A program that has not named the mode
+    // may pass a result back as its hints, and would be taken to have offered it.
+    let optional = kind == EpType::Rdm;
+    let blanket = offered == EVERY_MR_MODE;
+    if optional && blanket {
+        offered &= !FI_MR_LOCAL;
+    }
     let lacks = |needed: &str| {
         let offered = MR_MODES.show(offered.into());
         Err(format!("domain_attr.mr_mode: the program offers {offered}, and {needed}"))
@@ -110,7 +136,11 @@ pub fn registration(hints: &Info, api_version: u32) -> Checked<Registration> {
         return lacks("FI_MR_BASIC must stand alone");
     }
     // Stock takes the old mode bit in place of the new one at any version, and programs rely on it.
-    let mode = if basic || offered & FI_MR_LOCAL == 0 { FI_LOCAL_MR } else { 0 };
+    let mode = match (optional, basic) {
+        (true, true) if !blanket => hints.mode & FI_LOCAL_MR,
+        (false, _) if basic || offered & FI_MR_LOCAL == 0 => FI_LOCAL_MR,
+        _ => 0,
+    };
     if hints.mode & mode != mode {
         return lacks(if basic { "mode needs FI_LOCAL_MR" } else { "FI_MR_LOCAL is needed" });
     }
@@ -119,7 +149,7 @@ pub fn registration(hints: &Info, api_version: u32) -> Checked<Registration> {
     }
     let withheld = if offered & MR_TARGET == MR_TARGET { 0 } else { TARGET };
     // As on stock, a program that names no mode at all gets what is left, and may still initiate.
-    if asked(hints) & withheld != 0 && offered != 0 {
+    if asked(hints) & withheld != 0 && (offered != 0 || kind == EpType::Rdm) {
         return lacks(&format!("a target of RMA needs {}", MR_MODES.show(MR_TARGET.into())));
     }
     // Only its descriptor tells device memory from the host's.

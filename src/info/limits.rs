@@ -10,6 +10,10 @@ const MSG_ORDER: u64 = (FI_ORDER_RAR | FI_ORDER_RMA_RAR | FI_ORDER_ATOMIC_RAR)
     | (FI_ORDER_WAW | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_WAW)
     | (FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_SAW | FI_ORDER_SAS);
 const TX_FLAGS: u64 = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE;
+/// The target's CPU carries out RDM's atomics, in order with each other and with messages, while
+/// its device serves reads and writes.
+const ORDER_WITH_ATOMICS: u64 =
+    MSG_ORDER & !(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW) | FI_ORDER_ATOMIC_WAR;
 
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -47,6 +51,7 @@ impl Limits {
         match kind {
             EpType::Msg => Self::connected(port, settings, rx_mode),
             EpType::Dgram => Self::datagram(port, settings, caps),
+            EpType::Rdm => Self::reliable(port, settings, caps),
         }
     }
 
@@ -100,6 +105,36 @@ impl Limits {
         // A receive spends one entry on the GRH, and one on catching what does not fit.
         limits.rx.iov_limit.most = port.abilities.rx_sge.saturating_sub(2).clamp(1, MAX_IOV);
         limits
+    }
+
+    /// The defaults are those of rxm over verbs, by which programs size themselves.
+    fn reliable(port: &Port, settings: &Settings, caps: u64) -> Self {
+        let atomics = caps & FI_ATOMIC != 0;
+        let writes = caps & FI_RMA != 0 && caps & FI_WRITE != 0;
+        // The queues are in software.
+        let context = ContextLimits {
+            op_flags: FI_COMPLETION | FI_MULTI_RECV,
+            comp_order: 0,
+            size: Size { default: 2048, most: 1 << 20 },
+            iov_limit: Size { default: 4, most: 4 },
+            shared: 0,
+        };
+        Self {
+            protocol: (FI_PROTO_RXM, "FI_PROTO_RXM"),
+            max_msg_size: port.max_msg_size,
+            msg_order: if atomics { ORDER_WITH_ATOMICS } else { MSG_ORDER },
+            ordered_size: if atomics { 0 } else { port.max_msg_size },
+            inject_size: Size { default: 192, most: settings.rxm_buffer_size },
+            rma_iov_limit: 4,
+            // A message has its data in a header, but a write needs the device to carry it.
+            cq_data_size: cq_data_size(port.abilities.immediate_data || !writes),
+            tx: ContextLimits {
+                op_flags: TX_FLAGS | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE,
+                shared: port.abilities.queue_pairs,
+                ..context
+            },
+            rx: context,
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod attr;
 mod caps;
-mod layers;
+pub mod layers;
 mod limits;
 pub mod local;
 mod mismatch;
@@ -16,8 +16,6 @@ mod tests;
 pub use crate::device::nic::{Nic, Pci};
 pub use crate::device::port::Port;
 pub use attr::{DomainAttr, EpAttr, EpType, FabricAttr, Info, RxAttr, TxAttr, version};
-#[allow(unused_imports)]
-pub use local::is_localhost;
 pub use mismatch::{Checked, at_most};
 pub use search::{Query, search};
 pub use target::is_sockaddr_format;
@@ -52,10 +50,10 @@ pub fn locate(info: &Info) -> Result<(EpType, Port)> {
     let mut ports = inventory.known_ports().filter(|port| named(port, kind) != Some(false));
     let port = match (kind, info.src) {
         // rdma_cm has the last word on a source address, when it is bound.
-        (EpType::Msg, Some(Address::Sock(src))) => {
+        (EpType::Msg | EpType::Rdm, Some(Address::Sock(src))) => {
             ports.clone().find(|port| port.owns(src)).or_else(|| ports.next()).cloned()
         }
-        (EpType::Msg, None) => ports.next().cloned(),
+        (EpType::Msg | EpType::Rdm, None) => ports.next().cloned(),
         (EpType::Dgram, Some(Address::Ud(src))) if !src.gid.is_zero() => {
             ports.find_map(|port| port.sending_from(|gid| gid == src.gid))
         }

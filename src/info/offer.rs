@@ -10,6 +10,8 @@ use crate::proto::addr::sender::GRH_LEN;
 
 /// `FI_PROGRESS_CONTROL_UNIFIED`, from libfabric 1.22.
 const CONTROL_UNIFIED: u32 = 3;
+/// The `mem_tag_format` that allows any mask.
+const ONE_BIT_FIELDS: u64 = 0xaaaa_aaaa_aaaa_aaaa;
 
 #[derive(Clone, Copy)]
 pub struct Offer<'a> {
@@ -35,7 +37,7 @@ impl Offer<'_> {
                 "caps: FI_HMEM needs a peer-memory module, or API 1.20 for FI_MR_DMABUF".into()
             );
         }
-        let registration = caps::registration(hints, api_version)?;
+        let registration = caps::registration(hints, self.kind, api_version)?;
         info.mode |= registration.mode;
         info.caps &= !registration.withheld;
         info.rx.caps &= !registration.withheld;
@@ -53,12 +55,13 @@ impl Offer<'_> {
         if let Some(other) = asked.ep.kind.filter(|&other| other != self.kind) {
             return Err(mismatch("ep_attr.type", other, self.kind));
         }
-        let caps = caps::grant(asked, caps::supported(self.kind, &self.port.abilities))?;
+        let caps = caps::grant(asked, self.kind, &self.port.abilities)?;
         // A context with no mode of its own has the endpoint's.
         let rx_mode = if asked.rx.mode == 0 { asked.mode } else { asked.rx.mode }
             & match self.kind {
                 EpType::Msg => FI_RX_CQ_DATA,
                 EpType::Dgram => FI_MSG_PREFIX,
+                EpType::Rdm => 0,
             };
         let limits = Limits::new(self.kind, self.port, self.settings, caps, rx_mode);
         Ok(Info {
@@ -100,9 +103,13 @@ impl Offer<'_> {
 
     /// Control and data progress. The device moves data by itself. Connections advance by
     /// themselves only in a thread, which no program gets unasked. From API 2.0 the second field
-    /// speaks for both.
+    /// speaks for both. RDM is the other way round: it always has that thread, and the CPU moves
+    /// its data.
     fn progress(self, asked: &DomainAttr, api_version: u32) -> (u32, u32) {
         let (control, data) = (asked.control_progress, asked.data_progress);
+        if self.kind == EpType::Rdm {
+            return (or(control, FI_PROGRESS_AUTO), or(data, FI_PROGRESS_MANUAL));
+        }
         if self.kind == EpType::Msg && api_version >= version(2, 0) {
             let unasked = if control == FI_PROGRESS_AUTO { control } else { FI_PROGRESS_MANUAL };
             return (or(control, or(data, unasked)), or(data, unasked));
@@ -141,6 +148,12 @@ impl Offer<'_> {
                 asked.max_order_waw_size,
                 size,
             )?,
+            // All 64 bits are matched, whatever fields a program sees in them.
+            mem_tag_format: match (self.kind, asked.mem_tag_format) {
+                (EpType::Rdm, 0) => ONE_BIT_FIELDS,
+                (EpType::Rdm, format) => format,
+                _ => 0,
+            },
             tx_ctx_cnt: self.contexts("ep_attr.tx_ctx_cnt", asked.tx_ctx_cnt, limits.tx.shared)?,
             rx_ctx_cnt: self.contexts("ep_attr.rx_ctx_cnt", asked.rx_ctx_cnt, limits.rx.shared)?,
             auth_key_size: at_most("ep_attr.auth_key_size", asked.auth_key_size, 0)?,
@@ -153,6 +166,8 @@ impl Offer<'_> {
         match asked {
             FI_SHARED_CONTEXT if shared > 0 => Ok(asked),
             FI_SHARED_CONTEXT => Err(mismatch(field, "FI_SHARED_CONTEXT", "none")),
+            // RDM programs ask in order to learn whether there are scalable endpoints.
+            _ if self.kind == EpType::Rdm => at_most(field, asked, 1),
             _ => Ok(1),
         }
     }
@@ -178,7 +193,7 @@ impl Offer<'_> {
             max_ep_srx_ctx: limits.rx.shared,
             cntr_cnt: device.completion_queues,
             mr_iov_limit: 1,
-            caps: caps::COMM,
+            caps: caps::COMM | asked.caps & caps::supported(self.kind, device) & FI_AV_USER_ID,
             mode: 0,
             auth_key_size: 0,
             max_err_data: u8::MAX.into(),
@@ -200,8 +215,13 @@ impl Offer<'_> {
         choice("domain_attr.av_type", asked.av_type, FI_AV_TABLE)?;
         FLAGS.within("domain_attr.caps", asked.caps, offered.caps)?;
         traffic_class("domain_attr.tclass", asked.tclass)?;
+        let advice = match (self.port.abilities.immediate_data, self.kind) {
+            (false, _) => "this device carries no data with a write",
+            (true, EpType::Msg) => "a connection has 4 with mode FI_RX_CQ_DATA",
+            (true, _) => "verbs carries 32 bits",
+        };
         at_most("domain_attr.cq_data_size", asked.cq_data_size, offered.cq_data_size)
-            .map_err(|reason| format!("{reason} (a connection has 4 with mode FI_RX_CQ_DATA)"))?;
+            .map_err(|reason| format!("{reason} ({advice})"))?;
         macro_rules! within_limits {
             ($($field:ident)+) => {
                 $(at_most(concat!("domain_attr.", stringify!($field)), asked.$field, offered.$field)?;)+

@@ -32,8 +32,8 @@ impl<'a> Router<'a> {
     pub fn routes(&self, kind: EpType) -> Checked<Vec<Route<'a>>> {
         let format = self.hints.addr_format;
         match kind {
-            EpType::Msg if is_sockaddr_format(format) => self.connections(),
-            EpType::Msg => {
+            EpType::Msg | EpType::Rdm if is_sockaddr_format(format) => self.connections(kind),
+            EpType::Msg | EpType::Rdm => {
                 Err(mismatch("addr_format", format_name(format), "FI_SOCKADDR and its families"))
             }
             EpType::Dgram if [sys::FI_FORMAT_UNSPEC, sys::FI_ADDR_IB_UD].contains(&format) => {
@@ -49,7 +49,7 @@ impl<'a> Router<'a> {
             && (src.port() != 0 || self.passive && self.target.port.is_some()))
     }
 
-    fn connections(&self) -> Checked<Vec<Route<'a>>> {
+    fn connections(&self, kind: EpType) -> Checked<Vec<Route<'a>>> {
         let sock = |hint: Option<Address>| match hint {
             Some(Address::Ud(addr)) => Err(mismatch("address", addr, "socket addresses")),
             Some(Address::Sock(addr)) => Ok(Some(addr)),
@@ -57,17 +57,17 @@ impl<'a> Router<'a> {
         };
         let (src, dest) = (sock(self.hints.src)?, sock(self.hints.dest)?);
         if self.target.is_empty() {
-            return self.connect(src, dest);
+            return self.connect(kind, src, dest);
         }
         // A service alone is a port to listen on, with or without FI_SOURCE.
         if let (None, Some(port), Some(src)) = (self.target.node, self.target.port, src) {
-            return self.connect(Some(src.with_port(port)), dest);
+            return self.connect(kind, Some(src.with_port(port)), dest);
         }
         let format = src.or(dest).map_or(self.hints.addr_format, SockAddr::format);
         let attempts = self.target.socket_addresses(format)?.into_iter().map(|addr| {
             match self.passive || self.target.node.is_none() {
-                true => self.connect(Some(addr), dest),
-                false => self.connect(src, Some(addr)),
+                true => self.connect(kind, Some(addr), dest),
+                false => self.connect(kind, src, Some(addr)),
             }
         });
         attempts
@@ -78,7 +78,12 @@ impl<'a> Router<'a> {
             .unwrap_or(Ok(Vec::new()))
     }
 
-    fn connect(&self, src: Option<SockAddr>, dest: Option<SockAddr>) -> Checked<Vec<Route<'a>>> {
+    fn connect(
+        &self,
+        kind: EpType,
+        src: Option<SockAddr>,
+        dest: Option<SockAddr>,
+    ) -> Checked<Vec<Route<'a>>> {
         let format = src.or(dest).map_or(self.hints.addr_format, SockAddr::format);
         if let Some(odd) = src
             .iter()
@@ -109,7 +114,8 @@ impl<'a> Router<'a> {
             let port = port.ok_or_else(|| format!("{local} is not on an RDMA port in use"))?;
             return Ok(vec![route(port, local)]);
         }
-        let wildcard = src.filter(|src| src.is_wildcard() && dest.is_none());
+        // Peers know an RDM endpoint by its listener's address, so that is never the wildcard.
+        let wildcard = src.filter(|src| src.is_wildcard() && dest.is_none() && kind == EpType::Msg);
         // The kernel takes a connection's partition from its source.
         let in_partition = move |own: SockAddr| match (own, dest) {
             (SockAddr::Ib(own), Some(SockAddr::Ib(dest))) => {
@@ -219,7 +225,7 @@ pub fn unnamed(error: Error) -> String {
 /// Why `port` has no route, when the request as such was sound.
 pub fn explain(kind: EpType, port: &Port) -> &'static str {
     match kind {
-        EpType::Msg if port.addresses.is_empty() => {
+        EpType::Msg | EpType::Rdm if port.addresses.is_empty() => {
             "no IP address: give its interface one, and check FI_RUSTVERBS_IFACE and FI_VERBS_IFACE"
         }
         EpType::Dgram if port.abilities.iwarp => "iWARP has no datagrams",

@@ -25,6 +25,8 @@ pub struct Query<'a> {
     pub flags: u64,
     /// An error if the hints hold something that no port could offer.
     pub hints: Checked<Info>,
+    /// The hints were NULL.
+    pub unhinted: bool,
 }
 
 impl Info {
@@ -56,7 +58,7 @@ pub fn search(request: &Query<'_>) -> Result<Vec<Info>> {
         }
         Error::NODATA
     })?;
-    layers::mark(&mut found, request.flags);
+    layers::arrange(&mut found, request, settings::replace_verbs());
     Ok(found)
 }
 
@@ -88,7 +90,8 @@ struct Search<'a> {
     settings: &'a Settings,
     api_version: u32,
     /// For each kind. A look-up may be slow, so it waits until some port matches the hints.
-    routes: [OnceCell<Checked<Vec<Route<'a>>>>; 2],
+    routes: [OnceCell<Checked<Vec<Route<'a>>>>; 3],
+    offers_rdm: bool,
 }
 
 impl<'a> Search<'a> {
@@ -104,14 +107,21 @@ impl<'a> Search<'a> {
             target: Target::parse(request.node, request.service, has(sys::FI_NUMERICHOST))?,
             passive: has(sys::FI_SOURCE),
         };
-        Ok(Self { router, settings, api_version: request.api_version, routes: Default::default() })
+        let offers_rdm = layers::offers_rdm(request, settings::replace_verbs());
+        Ok(Self {
+            router,
+            settings,
+            offers_rdm,
+            api_version: request.api_version,
+            routes: Default::default(),
+        })
     }
 
     /// Adds one device's results to `found`, and returns the reasons for those it lacks.
     fn device(&self, ports: &[Port], found: &mut Vec<Info>) -> String {
         let wanted = |kind: &EpType| self.router.hints.ep.kind.is_none_or(|asked| asked == *kind);
-        let mut reasons = Vec::new();
-        for kind in [EpType::Msg, EpType::Dgram].into_iter().filter(wanted) {
+        let (rdm, mut reasons) = (self.offers_rdm.then_some(EpType::Rdm), Vec::new());
+        for kind in [EpType::Msg, EpType::Dgram].into_iter().chain(rdm).filter(wanted) {
             for port in ports {
                 if let Err(reason) = self.port(kind, port, found) {
                     reasons.push(format!("{kind} on port {}: {reason}", port.number));

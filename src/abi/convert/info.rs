@@ -43,7 +43,7 @@ twins!(sys::fi_rx_attr, RxAttr, rx_from_c, rx_to_c:
     caps mode op_flags msg_order comp_order size iov_limit);
 twins!(sys::fi_ep_attr, EpAttr, ep_from_c, ep_to_c:
     protocol protocol_version max_msg_size msg_prefix_size max_order_raw_size max_order_war_size
-    max_order_waw_size tx_ctx_cnt rx_ctx_cnt auth_key_size);
+    max_order_waw_size mem_tag_format tx_ctx_cnt rx_ctx_cnt auth_key_size);
 twins!(sys::fi_domain_attr, DomainAttr, domain_from_c, domain_to_c:
     threading control_progress data_progress resource_mgmt av_type mr_key_size cq_data_size cq_cnt
     ep_cnt tx_ctx_cnt rx_ctx_cnt max_ep_tx_ctx max_ep_rx_ctx max_ep_stx_ctx max_ep_srx_ctx cntr_cnt
@@ -215,7 +215,7 @@ pub unsafe fn read_address(kind: EpType, addr: *const c_void) -> Result<Address>
     // SAFETY: the caller's promise.
     unsafe {
         match kind {
-            EpType::Msg => read_sockaddr(addr.cast()).ok().map(Address::Sock),
+            EpType::Msg | EpType::Rdm => read_sockaddr(addr.cast()).ok().map(Address::Sock),
             EpType::Dgram => {
                 addr.cast::<[u8; UdAddr::LEN]>().as_ref().map(UdAddr::from_bytes).map(Address::Ud)
             }

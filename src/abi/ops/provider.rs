@@ -10,13 +10,16 @@ use crate::abi::convert::info::{read_hints, read_text, write_list};
 use crate::base::error::Error;
 use crate::base::settings;
 use crate::ffi::{log, sys};
-use crate::info::{self, Info, Query, version};
+use crate::info::{self, Info, Query, layers, version};
 
 /// The newest API whose structures and flags the provider has been checked against.
 const API_VERSION: u32 = version(2, 6);
 /// Of two providers with one name libfabric keeps the newer, and numbers its own 100 times its
 /// major release. This is added to the major version to outrank them.
 const REPLACEMENT_RANK: u32 = 1000;
+/// The byte of a provider's `context` that keeps rxm and rxd off it unless hints name both. The
+/// layout is private to libfabric, and the same in every release from 1.17 to 2.6.
+const DISABLE_LAYERING: usize = 5;
 
 /// libfabric writes to a provider's `context`.
 struct Provider(UnsafeCell<sys::fi_provider>);
@@ -61,6 +64,11 @@ pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
             (*provider).name = settings::provider_name().as_ptr();
             // A program that asks for more than this skips the provider.
             (*provider).fi_version = API_VERSION.max(sys::fi_version());
+            let selection = parameter(ptr::null_mut(), c"provider");
+            let (replaces_verbs, selection) = (settings::replace_verbs(), selection.as_deref());
+            if layers::need_naming(replaces_verbs, selection, |name| std::env::var(name).ok()) {
+                (&raw mut (*provider).context).cast::<u8>().add(DISABLE_LAYERING).write(1);
+            }
         });
         Ok(())
     });
@@ -79,10 +87,19 @@ fn define_settings() {
 }
 
 fn configured(name: &CStr) -> Option<String> {
+    // SAFETY: every setting is defined as text.
+    unsafe { parameter(SETTINGS.0.get(), name) }
+}
+
+/// A setting from the environment or libfabric's configuration file.
+///
+/// # Safety
+/// `owner` is a provider, or NULL for libfabric itself, and has defined `name` as text.
+unsafe fn parameter(owner: *mut sys::fi_provider, name: &CStr) -> Option<String> {
     let mut text: *const c_char = ptr::null();
-    // SAFETY: every setting is defined as text, and one that has no value leaves `text` NULL.
+    // SAFETY: the caller's promise, and a setting that has no value leaves `text` NULL.
     unsafe {
-        sys::fi_param_get(SETTINGS.0.get(), name.as_ptr(), (&raw mut text).cast());
+        sys::fi_param_get(owner, name.as_ptr(), (&raw mut text).cast());
         read_text(text)
     }
 }
@@ -104,12 +121,13 @@ unsafe extern "C" fn getinfo(
             *results = write_list(&[Info::default()])?;
             return Ok(());
         }
-        settings::get();
+        let unhinted = hints.is_null();
         // SAFETY: as above.
         let hints =
             unsafe { read_hints(hints, api_version, flags, node.is_some() || service.is_some()) };
         let (node, service) = (node.as_deref(), service.as_deref());
-        *results = write_list(&info::search(&Query { api_version, node, service, flags, hints })?)?;
+        let query = Query { api_version, node, service, flags, hints, unhinted };
+        *results = write_list(&info::search(&query)?)?;
         Ok(())
     })
 }

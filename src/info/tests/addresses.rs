@@ -14,7 +14,8 @@ fn ask(hints: Info, node: &str, service: &str, flags: u64) -> Checked<Vec<Info>>
     )
 }
 
-/// Each result as `source` or `source > destination`, without their schemes.
+/// Each result as `source` or `source > destination`, without their schemes. RDM is left out
+/// unless it is asked for.
 fn routes(hints: Info, node: &str, service: &str, flags: u64) -> Vec<String> {
     let bare = |addr: Address| match addr {
         Address::Sock(addr) => addr.to_string().split_once("://").unwrap().1.to_string(),
@@ -23,7 +24,9 @@ fn routes(hints: Info, node: &str, service: &str, flags: u64) -> Vec<String> {
     let route = |info: Info| {
         info.src.into_iter().chain(info.dest).map(bare).collect::<Vec<_>>().join(" > ")
     };
-    ask(hints, node, service, flags).unwrap().into_iter().map(route).collect()
+    let asked = hints.ep.kind;
+    let found = ask(hints, node, service, flags).unwrap().into_iter();
+    found.filter(|info| asked.is_some() || info.ep.kind != Some(EpType::Rdm)).map(route).collect()
 }
 
 #[test]
@@ -59,6 +62,15 @@ fn loopback_stands_for_each_ports_own_address() {
     let at = |flags| routes(hints(EpType::Msg), "127.0.0.1", "80", flags);
     assert_eq!(at(FI_SOURCE), ["192.0.2.1:80", "198.51.100.1:80"]);
     assert_eq!(at(0), ["192.0.2.1:0 > 192.0.2.1:80", "198.51.100.1:0 > 198.51.100.1:80"]);
+}
+
+#[test]
+fn rdm_has_the_addresses_of_connections_but_no_wildcard() {
+    assert_eq!(routes(hints(EpType::Rdm), "", "", 0), routes(hints(EpType::Msg), "", "", 0));
+    assert_eq!(
+        routes(hints(EpType::Rdm), "*", "80", FI_SOURCE),
+        ["192.0.2.1:80", "198.51.100.1:80"]
+    );
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn a_request_on_a_smaller_device_keeps_what_it_can() {
 
 prop_compose! {
     fn any_hints()(
-        kind in prop::sample::select(&[EpType::Msg, EpType::Dgram]),
+        kind in prop::sample::select(&[EpType::Msg, EpType::Dgram, EpType::Rdm]),
         caps: [u64; 5],
         modes: [u64; 2],
         mr_mode in prop::sample::select(&[0, 1, FI_MR_LOCAL, caps::MR_MODE, !3]),

@@ -64,7 +64,14 @@ fn hints(kind: EpType) -> Info {
 }
 
 fn request(hints: Info) -> Query<'static> {
-    Query { api_version: version(1, 17), node: None, service: None, flags: 0, hints: Ok(hints) }
+    Query {
+        api_version: version(1, 17),
+        node: None,
+        service: None,
+        flags: 0,
+        hints: Ok(hints),
+        unhinted: false,
+    }
 }
 
 fn getinfo(inventory: &Inventory, request: &Query<'_>) -> Checked<Vec<Info>> {

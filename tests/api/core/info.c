@@ -19,7 +19,7 @@ static void check_filled_in(struct fi_info *info)
 	CHECK(info->src_addr && info->src_addrlen);
 	CHECK_FLAGS(info->caps, FI_MSG | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM);
 	CHECK_FLAGS(info->caps, info->tx_attr->caps | info->rx_attr->caps);
-	CHECK_FLAGS(info->domain_attr->mr_mode, FI_MR_LOCAL);
+	CHECK_EQ(info->domain_attr->mr_mode & FI_MR_LOCAL, info->ep_attr->type == FI_EP_RDM ? 0 : FI_MR_LOCAL);
 	CHECK(info->tx_attr->size && info->tx_attr->iov_limit && info->tx_attr->inject_size);
 	CHECK(info->rx_attr->size && info->rx_attr->iov_limit);
 	CHECK_GE(info->ep_attr->max_msg_size, 256);
