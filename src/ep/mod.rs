@@ -7,4 +7,5 @@ pub mod flags;
 pub mod msg;
 pub mod passive;
 pub mod queue_pair;
+pub mod rdm;
 pub mod shared;

@@ -6,5 +6,4 @@ pub mod addr;
 pub mod connection;
 pub mod names;
 pub mod private_data;
-#[allow(dead_code)]
 pub mod rdm;

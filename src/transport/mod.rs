@@ -6,7 +6,6 @@ pub mod connection;
 pub mod counter;
 pub mod deadline;
 pub mod listener;
-#[allow(dead_code)]
 pub mod mailbox;
 pub mod poller;
 pub mod queue;

@@ -40,12 +40,14 @@ pub struct Failure {
     pub cause: Cause,
     /// The data of a rejection.
     pub data: ConnectionData,
+    /// No address or route was found, so the peer was never asked.
+    pub unresolved: bool,
 }
 
 impl Failure {
     /// A call into the kernel that failed.
     pub fn system(error: Error) -> Self {
-        Self { error, cause: Cause(error.number()), data: ConnectionData::new() }
+        Self { error, cause: Cause(error.number()), data: ConnectionData::new(), unresolved: false }
     }
 
     /// From the status of an rdma_cm event.

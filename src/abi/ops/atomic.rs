@@ -278,6 +278,10 @@ pub unsafe extern "C" fn query(
         if domain.kind == crate::info::EpType::Dgram {
             return Err(Error::OPNOTSUPP);
         }
+        if domain.kind == crate::info::EpType::Rdm {
+            let attributes = super::rdm::atomic::attributes(flags, datatype, op)?;
+            return Out::new(attr, "attr").map(|attr| attr.set(attributes));
+        }
         supported(domain, flags, datatype, op)?;
         Out::new(attr, "attr").map(|attr| attr.set(sys::fi_atomic_attr { count: 1, size: SIZE }))
     })

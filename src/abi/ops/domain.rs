@@ -70,8 +70,12 @@ pub unsafe extern "C" fn open_with_flags(
         // SAFETY: the arguments are as fi_domain(3) describes them.
         let ((fabric, api_version), info, out) =
             unsafe { (fabric::parts(fabric), info::read(info)?, Out::new(domain, "domain")?) };
+        // An RDM endpoint's thread would pay for a barrier at every message.
+        let threaded =
+            info.ep.kind == Some(crate::info::EpType::Rdm) && info.automatic_data_progress();
+        let locks = threaded || info.domain.threading != sys::FI_THREAD_DOMAIN;
         // SAFETY: the level is this domain's alone.
-        let threading = unsafe { Level::new(info.domain.threading != sys::FI_THREAD_DOMAIN) };
+        let threading = unsafe { Level::new(locks) };
         let domain = Arc::new(Domain::open(fabric, info, api_version, threading)?);
         let fid = handle::fid(sys::FI_CLASS_DOMAIN, &FID_OPS, context);
         out.set(handle::publish(

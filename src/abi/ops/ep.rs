@@ -7,7 +7,7 @@ use super::ep_handle::{EndpointHandle, OpFlags, endpoint};
 use super::flow_control::Credited;
 use super::options::{get_size_option, require_endpoint_level};
 use super::requests::{self, RequestFid};
-use super::{atomic, binding, cm, msg, rma};
+use super::{atomic, binding, cm, msg, rdm, rma};
 use crate::abi::convert::args::{Out, input, require_no_flags};
 use crate::abi::convert::handle::{self, Table, count, object, status};
 use crate::abi::convert::info;
@@ -116,6 +116,9 @@ pub unsafe extern "C" fn open_with_flags(
                     requests::hand_to(&endpoint, info.handle)?
                 };
                 publish_first(endpoint, &info, request, context)
+            }
+            (EpType::Rdm, port) => {
+                rdm::publish(crate::ep::rdm::Endpoint::open(domain, &port, &info)?, &info, context)
             }
             (EpType::Dgram, port) => {
                 publish_first(DgramEndpoint::open(domain, &port, &info)?, &info, None, context)

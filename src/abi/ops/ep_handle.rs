@@ -38,15 +38,7 @@ unsafe impl<S: Service> Object for EndpointHandle<S> {
 
 impl<S: Service> EndpointHandle<S> {
     pub fn flags_of(&self, direction: u64) -> Result<&OpFlags> {
-        match direction & (sys::FI_TRANSMIT | sys::FI_RECV) {
-            sys::FI_TRANSMIT => Ok(&self.tx_flags),
-            sys::FI_RECV => Ok(&self.rx_flags),
-            _ => Err(refuse!(
-                FI_LOG_EP_CTRL,
-                Error::INVAL,
-                "give exactly one of FI_TRANSMIT and FI_RECV"
-            )),
-        }
+        OpFlags::of_direction(direction, &self.tx_flags, &self.rx_flags)
     }
 }
 
@@ -94,24 +86,44 @@ unsafe impl Object for ReceiveContext {
 }
 
 /// The flags of calls that take none.
-pub struct OpFlags(AtomicU64);
+pub struct OpFlags {
+    flags: AtomicU64,
+    /// Those that its type of endpoint takes beside the common ones.
+    allowed: u64,
+}
 
 impl OpFlags {
     /// These describe one operation, so they cannot be defaults.
     const NEVER: u64 = sys::FI_MORE | sys::FI_REMOTE_CQ_DATA | sys::FI_TRANSMIT | sys::FI_RECV;
 
     pub fn new(flags: u64) -> Self {
-        Self(AtomicU64::new(flags & !Self::NEVER))
+        Self { flags: AtomicU64::new(flags & !Self::NEVER), allowed: 0 }
+    }
+
+    pub fn allowing(self, allowed: u64) -> Self {
+        Self { allowed, ..self }
+    }
+
+    pub fn of_direction<'a>(direction: u64, tx: &'a Self, rx: &'a Self) -> Result<&'a Self> {
+        match direction & (sys::FI_TRANSMIT | sys::FI_RECV) {
+            sys::FI_TRANSMIT => Ok(tx),
+            sys::FI_RECV => Ok(rx),
+            _ => Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::INVAL,
+                "give exactly one of FI_TRANSMIT and FI_RECV"
+            )),
+        }
     }
 
     #[inline(always)]
     pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.flags.load(Relaxed)
     }
 
     pub fn set(&self, flags: u64) -> Result<()> {
-        require_flags(flags)?;
-        self.0.store(flags & !Self::NEVER, Relaxed);
+        require_flags(flags & !self.allowed)?;
+        self.flags.store(flags & !Self::NEVER, Relaxed);
         Ok(())
     }
 

@@ -19,6 +19,7 @@ mod options;
 mod pep;
 mod post;
 mod provider;
+mod rdm;
 mod recv;
 mod requests;
 mod rma;

@@ -4,6 +4,7 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::{Descriptor, Pd, Region};
 use crate::base::alloc::try_boxed_slice;
@@ -37,9 +38,54 @@ impl Buffer {
     pub unsafe fn new(address: usize, len: usize, key: u32) -> Self {
         Self { address, len, descriptor: key.into(), memory: PhantomData }
     }
+
+    /// Copies as much of `bytes` into it as fits.
+    #[inline(always)]
+    pub fn write(self, bytes: &[u8]) {
+        self.copy_from(Span::of(bytes));
+    }
+
+    /// Copies as much of it into `out` as fits.
+    #[inline(always)]
+    pub fn read(self, out: &mut [u8]) {
+        Span { address: out.as_mut_ptr() as usize, ..Span::of(out) }.copy_from(self);
+    }
+
+    /// Has `change` work on a copy of it, stores the result, and leaves the old value in `before`,
+    /// which is as long. An aligned word changes atomically, also against the program's own atomics.
+    /// Nothing is stored if nothing changes, so the memory may then be read-only.
+    pub fn update(self, before: &mut [u8], change: impl Fn(&mut [u8])) {
+        macro_rules! exchange {
+            ($($atomic:ident $word:ident),+) => {$(
+                if self.len == size_of::<$word>() && self.address.is_multiple_of(self.len) && !self.is_null() {
+                    // SAFETY: it is valid, as `new` demands, and has the size and alignment.
+                    let word = unsafe { std::sync::atomic::$atomic::from_ptr(self.address as *mut _) };
+                    let step = |old: $word| {
+                        let mut bytes = old.to_ne_bytes();
+                        change(&mut bytes);
+                        Some($word::from_ne_bytes(bytes)).filter(|&new| new != old)
+                    };
+                    let (Ok(old) | Err(old)) = word.fetch_update(AcqRel, Relaxed, step);
+                    return before.copy_from_slice(&old.to_ne_bytes());
+                }
+            )+};
+        }
+        exchange!(AtomicU8 u8, AtomicU16 u16, AtomicU32 u32, AtomicU64 u64);
+        self.read(before);
+        let mut after: arrayvec::ArrayVec<u8, 32> = before.iter().copied().collect();
+        change(&mut after);
+        if after[..] != *before {
+            self.write(&after);
+        }
+    }
 }
 
 impl<'a> Span<'a> {
+    #[inline(always)]
+    pub(super) fn of(bytes: &'a [u8]) -> Self {
+        Self { address: bytes.as_ptr() as usize, len: bytes.len(), ..Self::default() }
+    }
+
     #[inline(always)]
     pub fn with_descriptor(self, descriptor: Descriptor) -> Self {
         Self { descriptor: descriptor.bits(), ..self }

@@ -18,6 +18,7 @@ pub mod cm;
 pub mod cq;
 mod device;
 mod memory;
+pub mod pool;
 pub mod qp;
 pub mod recv;
 pub mod send;

@@ -130,7 +130,26 @@ struct SendWr {
     refused: *mut sys::ibv_send_wr,
 }
 
-thread_safe!(SendPoster, Prebuilt, Chain);
+/// A work request for inline data in two parts. Any number of QPs can share it.
+pub struct PrebuiltInline(Stable<InlineWr>);
+
+#[repr(C)]
+#[derive(Default)]
+struct InlineWr {
+    request: sys::ibv_send_wr,
+    sges: [sys::ibv_sge; 2],
+    refused: *mut sys::ibv_send_wr,
+}
+
+impl PrebuiltInline {
+    pub fn new() -> Self {
+        let mut whole = Stable::new(InlineWr::default());
+        whole.request.sg_list = whole.sges.as_mut_ptr();
+        Self(whole)
+    }
+}
+
+thread_safe!(SendPoster, Prebuilt, PrebuiltInline, Chain);
 
 impl SendPoster {
     pub fn new(qp: &Arc<Qp>) -> Result<Self> {
@@ -157,6 +176,23 @@ impl SendPoster {
         let SendWr { request, refused, .. } = whole;
         work.fill(request);
         // SAFETY: the QP is open, and `Buffer` vouches for the memory until the completion.
+        Status(unsafe { (self.post)(self.raw, request, refused) })
+    }
+
+    /// Has the driver copy `head`, which is not empty, and then `tail`.
+    #[inline(always)]
+    pub fn post_inline(
+        &mut self,
+        prebuilt: &mut PrebuiltInline,
+        work: Work,
+        head: &[u8],
+        tail: Span<'_>,
+    ) -> Status {
+        let InlineWr { request, sges, refused } = &mut *prebuilt.0;
+        *sges = [Span::of(head).sge(), tail.sge()];
+        request.num_sge = 1 + i32::from(tail.len() > 0);
+        Work { flags: work.flags | sys::IBV_SEND_INLINE, ..work }.fill(request);
+        // SAFETY: the QP is open, and the driver is done with the memory when it returns.
         Status(unsafe { (self.post)(self.raw, request, refused) })
     }
 

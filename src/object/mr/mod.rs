@@ -110,13 +110,11 @@ impl Registration {
 }
 
 /// A registration of the provider's own, for one transfer. Dropping it ends its keys.
-#[allow(dead_code)]
 pub struct Temporary {
     region: Region,
     buffer: Buffer,
 }
 
-#[allow(dead_code)]
 impl Temporary {
     /// The buffer, with this registration's local key.
     pub fn buffer(&self) -> Buffer {
@@ -230,7 +228,6 @@ impl Registry {
     }
 }
 
-#[allow(dead_code)]
 impl Registry {
     /// The key under which peers can read `buffer`, if it lies in the region of `descriptor`.
     #[inline]

@@ -51,10 +51,10 @@ fn interpret(kind: u32, status: i32, data: &ConnectionData) -> Option<(Input, Fa
             let failure = Failure { error: Error::CONNREFUSED, data: data.clone(), ..failure };
             return Some((Input::Failed, failure));
         }
-        sys::RDMA_CM_EVENT_ADDR_ERROR
-        | sys::RDMA_CM_EVENT_ROUTE_ERROR
-        | sys::RDMA_CM_EVENT_CONNECT_ERROR
-        | sys::RDMA_CM_EVENT_UNREACHABLE => Input::Failed,
+        sys::RDMA_CM_EVENT_ADDR_ERROR | sys::RDMA_CM_EVENT_ROUTE_ERROR => {
+            return Some((Input::Failed, Failure { unresolved: true, ..failure }));
+        }
+        sys::RDMA_CM_EVENT_CONNECT_ERROR | sys::RDMA_CM_EVENT_UNREACHABLE => Input::Failed,
         _ => return None,
     };
     Some((input, failure))
@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn a_rejection_keeps_its_reason_and_its_data() {
         let reports = dial(&[(ADDRESS, 0), (ROUTE, 0), (sys::RDMA_CM_EVENT_REJECTED, 28)], None);
-        let [(ReportError, Failure { error, cause, data })] = &reports[..] else { panic!() };
+        let [(ReportError, Failure { error, cause, data, .. })] = &reports[..] else { panic!() };
         assert_eq!((*error, cause.0, &data[..]), (Error::CONNREFUSED, -28, &b"why"[..]));
     }
 
@@ -179,7 +179,11 @@ mod tests {
     fn a_time_out_has_the_kernels_code() {
         for kind in [sys::RDMA_CM_EVENT_ADDR_ERROR, sys::RDMA_CM_EVENT_UNREACHABLE] {
             let reports = dial(&[(kind, -libc::ETIMEDOUT)], None);
-            assert_eq!(reports, [(ReportError, Failure::system(Error::TIMEDOUT))]);
+            let unresolved = kind == sys::RDMA_CM_EVENT_ADDR_ERROR;
+            assert_eq!(
+                reports,
+                [(ReportError, Failure { unresolved, ..Failure::system(Error::TIMEDOUT) })]
+            );
         }
     }
 

@@ -1,0 +1,31 @@
+//! The macro that writes this folder's entry points.
+
+/// Defines entry points from their arguments and their bodies, in which `$fid` is the endpoint.
+/// Each has the const parameters in brackets.
+macro_rules! entry_points {
+    ($parameters:tt $fid:ident; $($name:ident $arguments:tt => $body:expr;)*) => {
+        $(entry_points!(@one $parameters $fid $name $arguments $body);)*
+    };
+    (@one [$($parameter:ident)?] $fid:ident $name:ident($($argument:ident: $type:ty),*) $body:expr) => {
+        pub unsafe extern "C" fn $name<$(const $parameter: bool)?>(
+            $fid: *mut $crate::ffi::sys::fid_ep,
+            $($argument: $type),*
+        ) -> isize {
+            // SAFETY: the arguments are as the call's man page describes them, and only the table
+            // of an RDM endpoint with these parameters leads here.
+            unsafe { $body }
+        }
+    };
+}
+
+/// Runs a call that takes its arguments in the structure `$msg`, which may be NULL.
+macro_rules! with_message {
+    ($msg:ident => $body:expr) => {
+        match $crate::abi::ops::post::message($msg) {
+            Ok($msg) => $body,
+            Err(malformed) => $crate::abi::convert::handle::count(|| Err(malformed.into())),
+        }
+    };
+}
+
+pub(super) use {entry_points, with_message};

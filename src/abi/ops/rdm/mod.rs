@@ -1,0 +1,296 @@
+//! `fi_endpoint(3)` and `fi_cm(3)` on RDM endpoints, and what their transfer calls have in common.
+//!
+//! Every entry point in this folder takes its arguments as its man page describes them, and is only
+//! reachable through a table that matches its threading level.
+
+pub mod atomic;
+mod calls;
+mod msg;
+mod rma;
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use super::binding;
+use super::ep_handle::OpFlags;
+use super::options::{get_size_option, require_endpoint_level};
+use super::post::{Local, ends_batch};
+use crate::abi::convert::args::{Out, copy_all_out, input, null, sized_address};
+use crate::abi::convert::handle::{self, Object, Table, count, object, status};
+use crate::abi::convert::unsupported::{NO_CM, NO_EP, bare_endpoint, base_ops};
+use crate::base::error::{Error, Result};
+use crate::base::lock::Threading;
+use crate::base::log::refuse;
+use crate::ep::bindings::Binding;
+use crate::ep::flags::require_flags;
+use crate::ep::rdm::{Buffers, Call, Endpoint, Engine, Shared};
+use crate::ffi::sys::{self, fi_addr_t, fid_ep};
+use crate::info::{EpType, Info};
+use crate::object::cq::in_use::end_batch;
+use crate::proto::rdm::wire::IOV_LIMIT;
+use crate::transport::poller::chains_are_held;
+
+/// The flags that these endpoints take in any call, beside those that the others take.
+const OWN_FLAGS: u64 = sys::FI_MATCH_COMPLETE | sys::FI_MULTI_RECV | sys::FI_TAGGED;
+
+/// One handle on an endpoint: the first, or an alias with other default flags.
+struct Handle {
+    shared: Arc<Shared>,
+    tx_flags: OpFlags,
+    rx_flags: OpFlags,
+    endpoint: Arc<Endpoint>,
+    /// The address of the first handle, in an alias.
+    first: Option<usize>,
+}
+
+// SAFETY: `fid_ep` starts with a `struct fid`.
+unsafe impl Object for Handle {
+    type Fid = fid_ep;
+
+    /// Entries name the first handle, so that must be the last to close.
+    fn in_use(&self) -> bool {
+        self.first.is_none() && Arc::strong_count(&self.endpoint) > 1
+    }
+}
+
+impl Handle {
+    fn new(endpoint: Arc<Endpoint>, (tx, rx): (u64, u64), first: Option<usize>) -> Self {
+        let [tx_flags, rx_flags] = [tx, rx].map(|flags| OpFlags::new(flags).allowing(OWN_FLAGS));
+        Self { shared: Arc::clone(&endpoint.shared), tx_flags, rx_flags, endpoint, first }
+    }
+
+    fn flags_of(&self, direction: u64) -> Result<&OpFlags> {
+        OpFlags::of_direction(direction, &self.tx_flags, &self.rx_flags)
+    }
+
+    fn publish(self, context: *mut c_void) -> *mut fid_ep {
+        let (msg, tagged) = msg::ops(self.shared.threading.locks());
+        let fid = fid_ep {
+            ops: OPS.as_ptr(),
+            cm: CM_OPS.as_ptr(),
+            msg,
+            tagged,
+            rma: rma::OPS.as_ptr(),
+            atomic: atomic::OPS.as_ptr(),
+            ..bare_endpoint(handle::fid(sys::FI_CLASS_EP, &FID_OPS, context))
+        };
+        handle::publish(fid, self)
+    }
+}
+
+/// Makes an endpoint's first handle.
+pub fn publish(endpoint: Endpoint, info: &Info, context: *mut c_void) -> *mut fid_ep {
+    Handle::new(Arc::new(endpoint), (info.tx.op_flags, info.rx.op_flags), None).publish(context)
+}
+
+/// Which flags and context a transmit call runs under.
+#[derive(Clone, Copy)]
+enum Style {
+    /// The endpoint's default flags, with a context.
+    Plain(*mut c_void),
+    /// Its own flags, with a context.
+    Flagged(*mut c_void, u64),
+    Inject,
+}
+
+impl Style {
+    /// A flagged call sends `data` only if its flags say so.
+    ///
+    /// # Safety
+    /// `fid` is an open RDM endpoint.
+    #[inline(always)]
+    unsafe fn call(self, fid: *mut fid_ep, destination: fi_addr_t, data: Option<u64>) -> Call {
+        // SAFETY: the caller's promise.
+        let (defaults, own) = unsafe { (object::<Handle>(fid).tx_flags.get(), (*fid).fid.context) };
+        let defaults =
+            defaults & !sys::FI_REMOTE_CQ_DATA | data.map_or(0, |_| sys::FI_REMOTE_CQ_DATA);
+        let (context, flags) = match self {
+            Self::Plain(context) => (context, defaults),
+            Self::Flagged(context, flags) => (context, flags),
+            // fi_endpoint(3): an operation with no context fails under the endpoint's.
+            Self::Inject => (own, defaults | sys::FI_INJECT),
+        };
+        let injected = matches!(self, Self::Inject);
+        Call { destination, context: context as usize, injected, flags, data: data.unwrap_or(0) }
+    }
+}
+
+/// Runs a data call in the general way.
+///
+/// # Safety
+/// `fid` is an open RDM endpoint.
+unsafe fn transfer(
+    fid: *mut fid_ep,
+    flags: u64,
+    work: impl FnOnce(&mut Engine) -> Result<()>,
+) -> isize {
+    // SAFETY: the caller's promise, and this is a data call.
+    let (handle @ Handle { shared, .. }, threading) = unsafe {
+        let handle = object::<Handle>(fid);
+        (handle, handle.shared.threading.of_data_call())
+    };
+    count(|| {
+        let done = require_flags(flags & !OWN_FLAGS).and_then(|()| shared.call(threading, work));
+        // Any post ends a batch that this thread has begun on an endpoint of another type.
+        if chains_are_held() && ends_batch(done.map(|()| flags)) {
+            end_batch(&handle.endpoint.domain, threading);
+        }
+        done.map(|()| 0)
+    })
+}
+
+/// The buffers of a call, less the empty ones.
+fn buffers(local: impl Local) -> Result<Buffers> {
+    let (mut buffers, mut total) = (Buffers::new(), 0_usize);
+    for buffer in local.all(IOV_LIMIT)?.into_iter().filter(|buffer| buffer.len() > 0) {
+        if buffer.is_null() {
+            return Err(null("a buffer"));
+        }
+        if buffer.is_device_memory() {
+            let error = Error::OPNOTSUPP;
+            return Err(refuse!(
+                FI_LOG_EP_DATA,
+                error,
+                "for device memory, name rustverbs;ofi_rxm"
+            ));
+        }
+        total = total
+            .checked_add(buffer.len())
+            .filter(|&total| total <= isize::MAX as usize)
+            .ok_or_else(|| {
+                refuse!(FI_LOG_EP_DATA, Error::MSGSIZE, "the buffers are longer than memory")
+            })?;
+        buffers.push(buffer);
+    }
+    Ok(buffers)
+}
+
+static FID_OPS: Table<sys::fi_ops> =
+    Table(sys::fi_ops { bind: Some(bind), control: Some(control), ..base_ops::<Handle>() });
+
+static OPS: Table<sys::fi_ops_ep> = Table(sys::fi_ops_ep {
+    cancel: Some(cancel),
+    getopt: Some(getopt),
+    setopt: Some(setopt),
+    rx_size_left: Some(rx_size_left),
+    tx_size_left: Some(tx_size_left),
+    ..NO_EP
+});
+
+static CM_OPS: Table<sys::fi_ops_cm> =
+    Table(sys::fi_ops_cm { setname: Some(setname), getname: Some(getname), ..NO_CM });
+
+/// # Safety
+/// `fid` is an RDM endpoint that stays open for `'a`.
+unsafe fn endpoint<'a>(fid: *mut impl Sized) -> &'a Endpoint {
+    // SAFETY: the caller's promise.
+    unsafe { &object::<Handle>(fid.cast()).endpoint }
+}
+
+unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) -> c_int {
+    status(|| {
+        // SAFETY: `fid` is open, and `other` is NULL or open.
+        let (handle, binding) = unsafe { (object::<Handle>(fid.cast()), binding::read(other)?) };
+        let inherited = if let Binding::SharedTransmit(stx) = binding { stx.op_flags } else { 0 };
+        handle.endpoint.bind(binding, flags)?;
+        handle.tx_flags.set(handle.tx_flags.get() | inherited)
+    })
+}
+
+unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
+    // SAFETY: the endpoint is open, and `argument` is what `command` takes.
+    status(|| unsafe {
+        let handle = object::<Handle>(fid.cast());
+        let first = handle.first.unwrap_or(fid as usize);
+        match command as u32 {
+            sys::FI_ENABLE => handle.endpoint.enable(first),
+            command @ (sys::FI_GETOPSFLAG | sys::FI_SETOPSFLAG) => {
+                OpFlags::control(command, argument, |direction| handle.flags_of(direction))
+            }
+            sys::FI_ALIAS => {
+                let request = input(argument.cast::<sys::fi_alias>(), "the argument")?;
+                let out = Out::new(request.fid, "alias_ep")?;
+                let flags = (handle.tx_flags.get(), handle.rx_flags.get());
+                let alias = Handle::new(Arc::clone(&handle.endpoint), flags, Some(first));
+                alias.flags_of(request.flags)?.set(request.flags)?;
+                out.set(alias.publish((*fid).context).cast());
+                Ok(())
+            }
+            _ => Err(Error::NOSYS),
+        }
+    })
+}
+
+unsafe extern "C" fn cancel(fid: sys::fid_t, context: *mut c_void) -> isize {
+    // SAFETY: the endpoint is open.
+    unsafe { transfer(fid.cast(), 0, |engine| Ok(engine.cancel(context as usize))) }
+}
+
+fn require_option(name: c_int) -> Result<()> {
+    if name as u32 == sys::FI_OPT_MIN_MULTI_RECV { Ok(()) } else { Err(Error::NOPROTOOPT) }
+}
+
+unsafe extern "C" fn getopt(
+    fid: sys::fid_t,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    len: *mut usize,
+) -> c_int {
+    // SAFETY: the endpoint is open, and `value` holds `*len` bytes.
+    unsafe {
+        get_size_option(
+            level,
+            || require_option(name).map(|()| endpoint(fid).min_multi_recv()),
+            value,
+            len,
+        )
+    }
+}
+
+unsafe extern "C" fn setopt(
+    fid: sys::fid_t,
+    level: c_int,
+    name: c_int,
+    value: *const c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the endpoint is open, and `value` holds `len` bytes.
+    status(|| unsafe {
+        require_endpoint_level(level).and(require_option(name))?;
+        if len != size_of::<usize>() {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::INVAL,
+                "the option is a size_t, not {len} bytes"
+            ));
+        }
+        input(value.cast(), "optval").map(|&bytes| endpoint(fid).set_min_multi_recv(bytes))
+    })
+}
+
+/// Receives are kept in software, and only memory limits them.
+unsafe extern "C" fn rx_size_left(fid: *mut fid_ep) -> isize {
+    // SAFETY: the endpoint is open.
+    let endpoint = unsafe { endpoint(fid) };
+    count(|| endpoint.shared.call(endpoint.shared.threading, |_| Ok(endpoint.limits.rx_size)))
+}
+
+unsafe extern "C" fn tx_size_left(fid: *mut fid_ep) -> isize {
+    // SAFETY: the endpoint is open.
+    let shared = unsafe { &endpoint(fid).shared };
+    count(|| shared.call(shared.threading, |engine| Ok(engine.tx_size_left())))
+}
+
+unsafe extern "C" fn setname(fid: sys::fid_t, address: *mut c_void, len: usize) -> c_int {
+    // SAFETY: the endpoint is open, and `address` holds `len` bytes.
+    status(|| unsafe {
+        endpoint(fid)
+            .set_name(sized_address(EpType::Rdm, address, len)?.socket().ok_or(Error::INVAL)?)
+    })
+}
+
+unsafe extern "C" fn getname(fid: sys::fid_t, address: *mut c_void, len: *mut usize) -> c_int {
+    // SAFETY: the endpoint is open, and `address` holds `*len` bytes.
+    status(|| unsafe { copy_all_out(&endpoint(fid).name()?.to_bytes(), address, len) })
+}

@@ -1,0 +1,331 @@
+//! Messages on their way in: matching them, keeping the unexpected ones, and fetching the large.
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::engine::Engine;
+use super::operation::{Operation, Rdma, Task};
+use super::payload::{Payload, Spares, parts, scatter};
+use super::receive::{Receipt, Receive};
+use super::report::{Ticket, failure};
+use crate::base::error::{Error, Result};
+use crate::proto::rdm::dial::State;
+use crate::proto::rdm::transfer::{SEGMENTED_LIMIT, Segments};
+use crate::proto::rdm::wire::{Envelope, Packet, Position, RemoteIov, RemoteIovs};
+
+/// An unexpected message.
+#[derive(Default)]
+pub struct Message {
+    pub envelope: Envelope,
+    pub body: Body,
+    /// What has come of its data, or an offer's buffer list.
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Body {
+    #[default]
+    Whole,
+    /// More segments are to come, under this connection and id.
+    Partial(u32, u64),
+    /// The data is still at the sender.
+    Offer { connection: u32, nonce: u32, id: u64, announced: bool },
+    /// Its connection ended before all of it had come.
+    Lost(Error),
+}
+
+impl Message {
+    /// Whether a receive needs only to copy it, and its allocation is worth keeping.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        matches!(self.body, Body::Whole) && self.bytes.capacity() <= Spares::LONGEST
+    }
+
+    #[inline(always)]
+    pub fn fill(&mut self, envelope: Envelope, body: Body, bytes: &[u8]) -> Result<()> {
+        (self.envelope, self.body) = (envelope, body);
+        self.bytes.clear();
+        self.bytes.try_reserve_exact(bytes.len())?;
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
+/// A message that is arriving in segments.
+pub struct Incoming {
+    segments: Segments,
+    target: Target,
+}
+
+enum Target {
+    Receipt(Receipt),
+    /// The index of an unexpected message, in the matcher of that kind.
+    Unexpected {
+        kind: usize,
+        index: usize,
+    },
+    Nowhere,
+}
+
+/// The memory that unexpected messages take. Receives are always posted again, or one peer's flood
+/// would block another's message, so it is bounded by asking senders to keep their data.
+#[derive(Default)]
+pub struct Hoard {
+    bytes: usize,
+    /// The connections that have been asked.
+    throttled: Vec<u32>,
+}
+
+impl Hoard {
+    const LIMIT: usize = 64 << 20;
+    /// About what a message takes besides its bytes.
+    const OVERHEAD: usize = 192;
+
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.bytes > Self::LIMIT
+    }
+
+    #[inline(always)]
+    pub fn is_throttling(&self) -> bool {
+        !self.throttled.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, message: &Message) {
+        self.bytes += Self::OVERHEAD + message.bytes.len();
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, message: &Message) {
+        self.bytes -= Self::OVERHEAD + message.bytes.len();
+    }
+}
+
+impl Engine {
+    /// Finds the receive for a message that has just come.
+    fn match_posted(&mut self, connection: u32, envelope: Envelope) -> Option<Receipt> {
+        let (kind, peer) = (usize::from(envelope.is_tagged()), self.connections[connection].peer);
+        let index = self.inbox.matchers[kind].posted.find(envelope.tag, peer)?;
+        let (receipt, stays) =
+            self.inbox.pair(self.inbox.matchers[kind].posted.get(index), envelope, peer);
+        if !stays {
+            self.inbox.matchers[kind].posted.remove(index);
+        }
+        Some(receipt)
+    }
+
+    /// Queues a message that no receive takes.
+    fn keep(&mut self, index: u32, envelope: Envelope, body: Body, bytes: &[u8]) -> Result<Target> {
+        let (kind, connection) = (usize::from(envelope.is_tagged()), &mut self.connections[index]);
+        let (unexpected, hoard) =
+            (&mut self.inbox.matchers[kind].unexpected, &mut self.inbox.hoard);
+        let message = unexpected.vacancy()?;
+        message.fill(envelope, body, bytes)?;
+        hoard.add(message);
+        let target =
+            Target::Unexpected { kind, index: unexpected.push(envelope.tag, connection.peer) };
+        let throttles = hoard.is_full() && connection.sender.to.native && !connection.throttling;
+        if throttles && hoard.throttled.try_reserve(1).is_ok() {
+            hoard.throttled.push(index);
+            connection.throttling = true;
+            self.reply(index, Packet::Throttle(true), &[]);
+        }
+        Ok(target)
+    }
+
+    pub fn deliver_whole(
+        &mut self,
+        connection: u32,
+        envelope: Envelope,
+        bytes: &[u8],
+    ) -> Result<()> {
+        match self.match_posted(connection, envelope) {
+            Some(receipt) => {
+                scatter(&receipt.buffers, 0, bytes);
+                self.complete(receipt, None);
+            }
+            None => _ = self.keep(connection, envelope, Body::Whole, bytes)?,
+        }
+        Ok(())
+    }
+
+    /// A rendezvous, or without `buffers` an announcement.
+    pub fn deliver_offer(
+        &mut self,
+        connection: u32,
+        envelope: Envelope,
+        id: u64,
+        buffers: Option<RemoteIovs>,
+    ) -> Result<()> {
+        if let Some(receipt) = self.match_posted(connection, envelope) {
+            self.fetch(connection, id, receipt, buffers);
+            return Ok(());
+        }
+        let (nonce, announced) = (self.connections[connection].nonce, buffers.is_none());
+        let body = Body::Offer { connection, nonce, id, announced };
+        self.keep(connection, envelope, body, buffers.unwrap_or_default().as_bytes()).map(drop)
+    }
+
+    pub fn deliver_segment(
+        &mut self,
+        key @ (connection, id): (u32, u64),
+        envelope: Envelope,
+        position: Position,
+        bytes: &[u8],
+    ) -> Result<()> {
+        if position == Position::First {
+            self.expect_segments(key)?;
+            let target = match self.match_posted(connection, envelope) {
+                Some(receipt) => Target::Receipt(receipt),
+                None => self.keep(connection, envelope, Body::Partial(connection, id), &[])?,
+            };
+            self.inbox
+                .incoming
+                .insert(key, Incoming { segments: Segments::new(envelope.len, false), target });
+        }
+        let incoming = self.inbox.incoming.get_mut(&key).ok_or(Error::PROTO)?;
+        let offset = incoming.segments.advance(bytes.len(), position).ok_or(Error::PROTO)?;
+        match incoming.target {
+            Target::Receipt(ref receipt) => scatter(&receipt.buffers, offset, bytes),
+            Target::Unexpected { kind, index } => {
+                let (_, message) = self.inbox.matchers[kind].unexpected.get(index);
+                // The length that it claims is believed only as far as is usual.
+                let usual = message.envelope.len.min(SEGMENTED_LIMIT).saturating_sub(offset);
+                message.bytes.try_reserve(usual.max(bytes.len()))?;
+                message.bytes.extend_from_slice(bytes);
+                self.inbox.hoard.bytes += bytes.len();
+            }
+            Target::Nowhere => {}
+        }
+        if position == Position::Last {
+            let incoming = self.inbox.incoming.remove(&key);
+            incoming.into_iter().for_each(|incoming| self.end_segments(incoming, None));
+        }
+        Ok(())
+    }
+
+    /// Makes room for a message in segments, whose id must not be in use.
+    fn expect_segments(&mut self, key: (u32, u64)) -> Result<()> {
+        self.inbox.incoming.try_reserve(1)?;
+        if self.inbox.incoming.contains_key(&key) { Err(Error::PROTO) } else { Ok(()) }
+    }
+
+    fn end_segments(&mut self, incoming: Incoming, error: Option<Error>) {
+        match incoming.target {
+            Target::Receipt(receipt) => self.complete(receipt, error.map(failure)),
+            Target::Unexpected { kind, index } => {
+                self.inbox.matchers[kind].unexpected.get(index).1.body =
+                    error.map_or(Body::Whole, Body::Lost);
+            }
+            Target::Nowhere => {}
+        }
+    }
+
+    /// Fails the messages that an ended connection left unfinished.
+    pub fn abandon_incoming(&mut self, connection: u32, error: Error) {
+        let mut all = std::mem::take(&mut self.inbox.incoming);
+        for (_, incoming) in all.extract_if(|key, _| key.0 == connection) {
+            self.end_segments(incoming, Some(error));
+        }
+        self.inbox.incoming = all;
+        self.inbox.hoard.throttled.retain(|&other| other != connection);
+    }
+
+    /// Gets the data of a matched message, by reading `buffers` or by asking for segments.
+    fn fetch(&mut self, connection: u32, id: u64, receipt: Receipt, buffers: Option<RemoteIovs>) {
+        let len = receipt.len();
+        if len == 0 {
+            self.reply(connection, Packet::Done { id }, &[]);
+            return self.complete(receipt, None);
+        }
+        let Some(remote) = buffers else {
+            if let Err(error) = self.expect_segments((connection, id)) {
+                return self.give_up(connection, receipt, error);
+            }
+            let (segments, target) = (Segments::new(len, true), Target::Receipt(receipt));
+            self.inbox.incoming.insert((connection, id), Incoming { segments, target });
+            return self.reply(connection, Packet::GoAhead { id, len }, &[]);
+        };
+        // Only what the message fills is registered, which may be far less than the buffers.
+        let payload = Payload::Program(parts(&receipt.buffers, 0..len).collect());
+        let read =
+            Operation::new(Ticket::default(), 0, payload, Task::Rdma(Rdma::new(true, remote, len)));
+        let room = self.connections[connection].transfers.try_reserve(1).map_err(Error::from);
+        let operation = match room.and_then(|()| self.admit(connection, read)) {
+            Ok(operation) => operation,
+            Err(error) => return self.give_up(connection, receipt, error),
+        };
+        operation.rendezvous = Some((receipt, id));
+        let index = operation.index();
+        self.connections[connection].transfers.push_back(index);
+        self.list(connection);
+    }
+
+    fn give_up(&mut self, connection: u32, receipt: Receipt, error: Error) {
+        self.end(connection, error);
+        self.complete(receipt, Some(failure(error)));
+    }
+
+    /// Gives a claimed message to a receive, or drops it. Says whether the receive takes more.
+    pub fn take_unexpected(&mut self, kind: usize, index: usize, receive: Option<Receive>) -> bool {
+        let unexpected = &mut self.inbox.matchers[kind].unexpected;
+        let (peer, message) = unexpected.get(index);
+        self.inbox.hoard.remove(message);
+        let (envelope, body, bytes) =
+            (message.envelope, message.body, std::mem::take(&mut message.bytes));
+        unexpected.release(index);
+        let (receipt, stays) =
+            receive.map(|receive| self.inbox.pair(receive, envelope, peer)).unzip();
+        self.hand_over(body, &bytes, receipt);
+        if bytes.capacity() <= Spares::LONGEST {
+            self.inbox.matchers[kind].unexpected.get(index).1.bytes = bytes;
+        }
+        if self.inbox.hoard.bytes < Hoard::LIMIT / 2 {
+            while let Some(connection) = self.inbox.hoard.throttled.pop() {
+                self.connections[connection].throttling = false;
+                self.reply(connection, Packet::Throttle(false), &[]);
+            }
+        }
+        stays == Some(true)
+    }
+
+    fn hand_over(&mut self, body: Body, bytes: &[u8], receipt: Option<Receipt>) {
+        if let (Body::Whole | Body::Partial(..), Some(receipt)) = (body, &receipt) {
+            scatter(&receipt.buffers, 0, bytes);
+        }
+        let error = match body {
+            Body::Whole => None,
+            Body::Lost(error) => Some(error),
+            Body::Partial(connection, id) => {
+                let target = receipt.map_or(Target::Nowhere, Target::Receipt);
+                return self
+                    .inbox
+                    .incoming
+                    .get_mut(&(connection, id))
+                    .map_or((), |own| own.target = target);
+            }
+            Body::Offer { connection, nonce, id, announced } => {
+                let own = self.connections.get(connection).filter(|own| own.nonce == nonce);
+                if own.is_some_and(|own| own.state != State::Ended) {
+                    let list = bytes
+                        .chunks_exact(size_of::<RemoteIov>())
+                        .flat_map(RemoteIov::read_from_bytes);
+                    return match receipt {
+                        Some(receipt) => self.fetch(
+                            connection,
+                            id,
+                            receipt,
+                            (!announced).then(|| list.collect()),
+                        ),
+                        None => self.reply(connection, Packet::Done { id }, &[]),
+                    };
+                }
+                receipt
+                    .as_ref()
+                    .is_some_and(|receipt| receipt.len() > 0)
+                    .then_some(Error::CONNRESET)
+            }
+        };
+        receipt.into_iter().for_each(|receipt| self.complete(receipt, error.map(failure)));
+    }
+}

@@ -1,0 +1,339 @@
+//! `FI_EP_RDM`: tagged and untagged messages, RMA and atomics, over a connection for each peer.
+//!
+//! This file has the endpoint's life: binding, enabling and closing. [`Engine`] is what an enabled
+//! one does, and docs/rdm.md describes it.
+
+mod atomic;
+mod close;
+mod connect;
+mod connection;
+mod deliver;
+mod engine;
+mod operation;
+mod packets;
+mod payload;
+mod peers;
+mod post;
+mod queues;
+mod receive;
+mod report;
+mod sender;
+mod thread;
+mod transmit;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+pub use self::atomic::most_elements;
+use self::connect::Dialler;
+pub use self::engine::Engine;
+use self::engine::Parts;
+pub use self::payload::Buffers;
+use self::peers::Peers;
+pub use self::post::{AtomicCall, Call};
+use self::receive::Inbox;
+pub use self::receive::RecvCall;
+use self::report::{Naming, Reporter, Ticket};
+use self::thread::Thread;
+use super::bindings::{Binding, Bindings, Direction};
+use crate::base::error::{Error, Result};
+use crate::base::lock::{Level, Lock, Threading};
+use crate::base::log::refuse;
+use crate::base::settings;
+use crate::ffi::os::poll::Bell;
+use crate::ffi::os::wait::{Wait, Watch};
+use crate::ffi::os::worker::Worker;
+use crate::ffi::sys;
+use crate::info::{self, EpType, Info, Port};
+use crate::object::cq::writer::CqWriter;
+use crate::object::domain::Domain;
+use crate::object::progress::{Membership, ProgressSource};
+use crate::proto::addr::SockAddr;
+use crate::transport::counter::{BoundCounters, COUNTED};
+use crate::transport::listener::{ListenOptions, Listener};
+use crate::transport::mailbox::Mailbox;
+
+/// What an endpoint keeps of its `fi_info` and the settings.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The most payload in one packet, which peers must agree on.
+    eager_limit: usize,
+    inject_size: usize,
+    max_msg_size: usize,
+    /// The most operations outstanding to one peer.
+    tx_size: usize,
+    pub rx_size: usize,
+}
+
+/// What the program's calls, its CQs and counters, and the endpoint's thread share.
+pub struct Shared {
+    /// `None` unless the endpoint is enabled.
+    engine: Lock<Option<Engine>>,
+    /// The program has made progress since the thread last looked.
+    called: AtomicBool,
+    /// The domain's.
+    pub threading: Level,
+}
+
+impl Shared {
+    /// Runs a fast path, which may decline.
+    #[inline(always)]
+    pub fn try_with<T>(
+        &self,
+        threading: impl Threading,
+        work: impl FnOnce(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        self.engine.try_enter(threading)?.as_mut().and_then(work)
+    }
+
+    fn with<T>(&self, threading: Level, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
+        let mut engine = self.engine.enter(threading);
+        let engine = engine.as_mut().ok_or(Error::OPBADSTATE)?;
+        engine.reporter.threading = threading;
+        work(engine)
+    }
+
+    /// Runs one of the program's data calls.
+    pub fn call<T>(
+        &self,
+        threading: Level,
+        work: impl FnOnce(&mut Engine) -> Result<T>,
+    ) -> Result<T> {
+        self.called.store(true, Relaxed);
+        self.with(threading, work).map_err(|error| match error {
+            Error::OPBADSTATE => {
+                refuse!(FI_LOG_EP_DATA, error, "the endpoint is not enabled: call fi_enable")
+            }
+            other => other,
+        })
+    }
+}
+
+impl ProgressSource for Shared {
+    fn progress(&self, threading: Level) {
+        self.called.store(true, Relaxed);
+        if let Some(engine) = &mut *self.engine.enter(threading) {
+            engine.reporter.threading = threading;
+            engine.progress();
+        }
+    }
+
+    fn arm(&self, threading: Level, _: &Wait) -> Result<()> {
+        self.call(threading, |engine| {
+            if engine.queues.has_failed() {
+                engine.break_down();
+                return Ok(());
+            }
+            engine.queues.arm().map(|()| engine.drain())
+        })
+    }
+
+    fn watch(&self, wait: &Arc<Wait>) -> Result<Vec<Watch>> {
+        self.with(self.threading, |engine| Ok(vec![wait.watch(engine.queues.channel.fd())?]))
+    }
+}
+
+pub struct Endpoint {
+    pub shared: Arc<Shared>,
+    pub limits: Limits,
+    listener: Arc<Listener>,
+    setup: Mutex<Setup>,
+    info: Info,
+    pub domain: Arc<Domain>,
+}
+
+struct Setup {
+    /// `Some` once it is enabled.
+    running: Option<Running>,
+    min_multi_recv: usize,
+    bindings: Bindings,
+}
+
+struct Running {
+    memberships: Vec<Membership>,
+    _thread: Worker,
+}
+
+impl Endpoint {
+    pub fn open(domain: &Arc<Domain>, port: &Port, info: &Info) -> Result<Self> {
+        if port.device != domain.port.device {
+            let (theirs, ours) = (&port.device, &domain.port.device);
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::INVAL,
+                "the fi_info is for {theirs}, the domain for {ours}: open a domain from it"
+            ));
+        }
+        let full = info::complete(EpType::Rdm, port, info)?;
+        let eager_limit = settings::get().rxm_buffer_size;
+        let limits = Limits {
+            eager_limit,
+            inject_size: full.tx.inject_size,
+            max_msg_size: full.ep.max_msg_size,
+            tx_size: full.tx.size,
+            rx_size: full.rx.size,
+        };
+        let source = super::connect::opening(domain, info).sources.first().copied();
+        let source = source.unwrap_or(SockAddr::wildcard(domain.info.addr_format));
+        let (engine, threading) = (Lock::new(None), domain.threading);
+        Ok(Self {
+            shared: Arc::new(Shared { engine, called: AtomicBool::new(false), threading }),
+            limits,
+            listener: Listener::new(concrete(domain, source)?),
+            setup: Mutex::new(Setup {
+                running: None,
+                min_multi_recv: eager_limit,
+                bindings: Bindings::default(),
+            }),
+            info: Info { caps: full.caps, ..info.clone() },
+            domain: Arc::clone(domain),
+        })
+    }
+
+    pub fn bind(&self, binding: Binding<'_>, flags: u64) -> Result<()> {
+        let mut setup = self.setup.lock();
+        if setup.running.is_some() {
+            return Err(refuse!(FI_LOG_EP_CTRL, Error::OPBADSTATE, "bind before fi_enable"));
+        }
+        if let Binding::SharedReceive(_) = binding {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::NOSYS,
+                "an RDM endpoint has its own receives"
+            ));
+        }
+        let countable = COUNTED | sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE;
+        setup.bindings.bind(&self.domain, EpType::Rdm, countable, binding, flags)
+    }
+
+    pub fn name(&self) -> Result<SockAddr> {
+        self.listener.local_address()
+    }
+
+    pub fn set_name(&self, name: SockAddr) -> Result<()> {
+        self.listener.bind(concrete(&self.domain, name)?)
+    }
+
+    pub fn min_multi_recv(&self) -> usize {
+        self.setup.lock().min_multi_recv
+    }
+
+    pub fn set_min_multi_recv(&self, bytes: usize) {
+        let mut setup = self.setup.lock();
+        setup.min_multi_recv = bytes;
+        let mut engine = self.shared.engine.enter(self.domain.threading);
+        engine.iter_mut().for_each(|engine| engine.inbox.min_multi_recv = bytes);
+    }
+
+    fn reporter(&self, bindings: &Bindings, fid: usize) -> Result<Reporter> {
+        let writer = |direction: &Direction| {
+            direction.cq.as_ref().map(|cq| CqWriter::new(cq, fid)).transpose()
+        };
+        let mut counters = BoundCounters::default();
+        bindings.counters.iter().for_each(|(kinds, counter)| counters.add(*kinds, &counter.values));
+        let naming = match self.info.caps {
+            caps if caps & sys::FI_SOURCE_ERR != 0 => Naming::SourceOrError,
+            caps if caps & sys::FI_SOURCE != 0 => Naming::Source,
+            _ => Naming::Nothing,
+        };
+        let (tx, rx) = (writer(&bindings.tx)?, writer(&bindings.rx)?);
+        Ok(Reporter { tx, rx, counters, naming, threading: self.domain.threading })
+    }
+
+    /// `fid` is the address of its handle. After a failure it can be tried again.
+    pub fn enable(&self, fid: usize) -> Result<()> {
+        let setup = &mut *self.setup.lock();
+        if setup.running.is_some() {
+            return Ok(());
+        }
+        let (domain, bindings) = (&self.domain, &setup.bindings);
+        let av = bindings
+            .av
+            .as_ref()
+            .ok_or_else(|| refuse!(FI_LOG_EP_CTRL, Error::NOAV, "bind an AV before fi_enable"))?;
+        // An endpoint may do without either CQ, as under rxm, but something has to drive it.
+        if bindings.tx.cq.is_none() && bindings.rx.cq.is_none() && bindings.counters.is_empty() {
+            return Err(refuse!(
+                FI_LOG_EP_CTRL,
+                Error::NOCQ,
+                "bind a CQ or a counter before fi_enable"
+            ));
+        }
+        domain.monitor.require_working()?;
+        let ticket = |direction: &Direction, kinds| {
+            let entry =
+                if direction.selective || direction.cq.is_none() { 0 } else { Ticket::ENTRY };
+            entry | bindings.counters_of(kinds).next().map_or(0, |_| Ticket::COUNTED)
+        };
+        let (mailbox, alarm) = (Mailbox::new()?, Arc::new(Bell::new()?));
+        let opening = super::connect::opening(domain, &self.info);
+        let (type_of_service, local_only) = (opening.type_of_service, self.info.listens_locally());
+        let parts = Parts {
+            dialler: Dialler::new(self.name()?, opening, &mailbox, &alarm),
+            peers: Peers::new(av),
+            inbox: Inbox::new(self.info.caps & sys::FI_DIRECTED_RECV != 0, setup.min_multi_recv),
+            reporter: self.reporter(bindings, fid)?,
+            tickets: (
+                ticket(&bindings.tx, COUNTED & !sys::FI_RECV),
+                ticket(&bindings.rx, sys::FI_RECV),
+            ),
+            limits: self.limits,
+        };
+        let engine = Engine::new(domain, parts)?;
+        let completions = engine.queues.channel.fd();
+        self.install(Some(engine));
+        let start = || -> Result<Running> {
+            let automatic =
+                domain.info.automatic_data_progress() || self.info.automatic_data_progress();
+            let source = || Arc::clone(&self.shared) as Arc<dyn ProgressSource>;
+            let cqs = bindings.tx.cq.iter().chain(&bindings.rx.cq).map(|cq| cq.drive(source()));
+            let counters =
+                bindings.counters.iter().map(|(_, counter)| counter.sources.add(source()));
+            let memberships = cqs.chain(counters).collect::<Result<_>>()?;
+            let signals = (Arc::<Mailbox>::clone(&mailbox), alarm);
+            let _thread = Thread::start(&self.shared, domain, signals, completions, automatic)?;
+            self.listener.listen(
+                mailbox,
+                usize::MAX,
+                ListenOptions { backlog: 0, type_of_service, local_only },
+            )?;
+            Ok(Running { memberships, _thread })
+        };
+        setup.running = Some(start().inspect_err(|_| self.install(None))?);
+        Ok(())
+    }
+
+    fn install(&self, engine: Option<Engine>) {
+        let old = std::mem::replace(&mut *self.shared.engine.enter(self.domain.threading), engine);
+        drop(old);
+    }
+}
+
+/// An endpoint's name must be one that peers can dial, so a wildcard becomes an address of the port.
+fn concrete(domain: &Domain, name: SockAddr) -> Result<SockAddr> {
+    if !name.is_wildcard() {
+        return Ok(name);
+    }
+    let own = domain.port.connection_addresses().find(|own| own.format() == name.format());
+    own.map(|own| own.with_port(name.port())).ok_or_else(|| {
+        let device = &domain.port.device;
+        refuse!(
+            FI_LOG_EP_CTRL,
+            Error::ADDRNOTAVAIL,
+            "{device} has no address of the family of {name}"
+        )
+    })
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if let Some(mut running) = self.setup.get_mut().running.take() {
+            running.memberships.clear();
+            self.shared.linger(self.domain.threading);
+            self.listener.close();
+        }
+        self.install(None);
+    }
+}

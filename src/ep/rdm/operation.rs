@@ -1,0 +1,179 @@
+//! Operations that take more than one work request, or have to wait: their state, and their end.
+
+use arrayvec::ArrayVec;
+
+use super::engine::Engine;
+use super::payload::{Buffers, Payload};
+use super::receive::Receipt;
+use super::report::Ticket;
+use crate::base::error::{Error, Result};
+use crate::ffi::sys;
+use crate::object::mr::{Registry, Temporary};
+use crate::proto::rdm::transfer::Segments;
+use crate::proto::rdm::wire::{AtomicCode, Envelope, IOV_LIMIT, Packet, RemoteIovs};
+use crate::transport::completion::Failure;
+
+/// What a completion has to mean.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    /// The device is done with it, which is all that a program gets that names no level.
+    Posted,
+    Transmitted,
+    Delivered,
+    Matched,
+}
+
+impl Promise {
+    pub fn of(flags: u64) -> Self {
+        match () {
+            () if flags & sys::FI_MATCH_COMPLETE != 0 => Self::Matched,
+            () if flags & sys::FI_DELIVERY_COMPLETE != 0 => Self::Delivered,
+            () if flags & sys::FI_TRANSMIT_COMPLETE != 0 => Self::Transmitted,
+            () => Self::Posted,
+        }
+    }
+}
+
+pub enum Task {
+    /// A message whose protocol waits to be chosen until the peer is known.
+    Message(Envelope),
+    /// A message that the receiver has been told of. Only an announced one may get a go-ahead.
+    Offered {
+        envelope: Envelope,
+        announced: bool,
+    },
+    Segments(Envelope, Segments),
+    Rdma(Rdma),
+    Atomic {
+        code: AtomicCode,
+        targets: RemoteIovs,
+        len: usize,
+        results: Buffers,
+    },
+}
+
+/// A read or a write.
+pub struct Rdma {
+    pub read: bool,
+    pub remote: RemoteIovs,
+    pub immediate: Option<u32>,
+    pub len: usize,
+    /// The bytes that have been posted, and those that bounced reads have brought.
+    pub posted: usize,
+    pub landed: usize,
+    /// Whether the payload's buffers have usable keys. `None` until that has been looked into.
+    pub registered: Option<bool>,
+}
+
+impl Rdma {
+    pub fn new(read: bool, remote: RemoteIovs, len: usize) -> Self {
+        Self { read, remote, immediate: None, len, posted: 0, landed: 0, registered: None }
+    }
+}
+
+pub struct Operation {
+    pub connection: u32,
+    /// Its index, under a serial number, so that a stale or forged answer finds nothing.
+    pub id: u64,
+    pub ticket: Ticket,
+    pub promise: Promise,
+    pub fenced: bool,
+    /// What it waits for: its place in a queue, each work request, and each answer.
+    pub pending: u32,
+    /// One of those is a packet with its id.
+    pub awaits_answer: bool,
+    pub failure: Option<Failure>,
+    pub payload: Payload,
+    pub temporaries: ArrayVec<Temporary, IOV_LIMIT>,
+    pub task: Task,
+    /// The receive that a read fills, and the sender's id for its message.
+    pub rendezvous: Option<(Receipt, u64)>,
+}
+
+impl Operation {
+    pub fn new(ticket: Ticket, flags: u64, payload: Payload, task: Task) -> Self {
+        Self {
+            connection: 0,
+            id: 0,
+            ticket,
+            promise: Promise::of(flags),
+            fenced: flags & sys::FI_FENCE != 0,
+            pending: 1,
+            awaits_answer: false,
+            failure: None,
+            payload,
+            temporaries: ArrayVec::new(),
+            task,
+            rendezvous: None,
+        }
+    }
+
+    pub fn index(&self) -> u32 {
+        self.id as u32
+    }
+
+    pub fn expect_answer(&mut self) {
+        self.awaits_answer = true;
+        self.pending += 1;
+    }
+
+    /// Registers each of the program's buffers for as long as the operation lasts, or none of them.
+    pub fn register(&mut self, registry: &Registry, access: u64) -> Result<()> {
+        let Payload::Program(buffers) = &mut self.payload else { return Err(Error::INVAL) };
+        let temporaries = buffers.iter().map(|&buffer| registry.temporary(buffer, access));
+        self.temporaries = temporaries.collect::<Result<_>>()?;
+        *buffers = self.temporaries.iter().map(Temporary::buffer).collect();
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// Gives an operation its id. The caller puts it in one of the connection's queues.
+    #[inline(always)]
+    pub fn admit(&mut self, connection: u32, operation: Operation) -> Result<&mut Operation> {
+        let index = self.operations.insert(Operation { connection, ..operation })?;
+        self.serial = self.serial.wrapping_add(1);
+        let operation = &mut self.operations[index];
+        // The top bit stays clear, as rxm gives an id of all ones a meaning.
+        operation.id = u64::from(self.serial & (u32::MAX >> 1)) << 32 | u64::from(index);
+        Ok(operation)
+    }
+
+    /// The operation that an answer on `connection` is for. It goes on waiting until it is settled.
+    pub fn answered(&mut self, connection: u32, id: u64) -> Option<&mut Operation> {
+        let operation = self.operations.get_mut(id as u32)?;
+        let expected = operation.id == id && operation.connection == connection;
+        (expected && std::mem::take(&mut operation.awaits_answer)).then_some(operation)
+    }
+
+    /// Ends one of the things that an operation waits for.
+    pub fn settle(&mut self, index: u32, failure: Option<Failure>) {
+        let operation = &mut self.operations[index];
+        operation.failure = operation.failure.or(failure);
+        operation.pending -= 1;
+        if operation.pending == 0 {
+            self.finish(index);
+        }
+    }
+
+    /// Reports an operation that the device is done with.
+    pub fn finish(&mut self, index: u32) {
+        let Some(operation) = self.operations.remove(index) else { return };
+        let Operation { connection, ticket, failure, payload, temporaries, rendezvous, .. } =
+            operation;
+        // No key outlives the completion.
+        drop(temporaries);
+        if let Payload::Held(bytes) = payload {
+            self.spares.keep(bytes);
+        }
+        if let Some((receipt, id)) = rendezvous {
+            self.reply(connection, Packet::Done { id }, &[]);
+            return self.complete(receipt, failure);
+        }
+        self.connections[connection].operations -= 1;
+        match failure {
+            None => self.reporter.transmitted(ticket),
+            Some(failure) => self.reporter.transmit_failed(ticket, failure),
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! The program's sends, reads, writes and atomics, as far as the connection's queue.
+
+use super::engine::Engine;
+use super::operation::{Operation, Promise, Rdma, Task};
+use super::payload::{Buffers, Bytes, Payload, total};
+use super::report::{Ticket, failure};
+use super::sender::{Local, Role, Sent};
+use super::transmit::{Confirmation, confirmation};
+use crate::base::error::{Error, Result};
+use crate::base::log::refuse;
+use crate::ffi::sys::{self, fi_addr_t};
+use crate::ffi::verbs::buffer::Buffer;
+use crate::ffi::verbs::send::{Remote, Verb};
+use crate::proto::rdm::atomic::Class;
+use crate::proto::rdm::dial::State;
+use crate::proto::rdm::wire::{AtomicCode, Envelope, Packet, RemoteIovs, ShortHeader, flag};
+
+/// Flags that ask for nothing that an inline send does not do.
+const PLAIN_FLAGS: u64 = (sys::FI_COMPLETION | sys::FI_REMOTE_CQ_DATA | sys::FI_MORE)
+    | (sys::FI_INJECT | sys::FI_INJECT_COMPLETE | sys::FI_TRANSMIT_COMPLETE);
+
+/// What the calls that transmit have in common.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub destination: fi_addr_t,
+    pub context: usize,
+    /// It is one of the calls named inject, whose success has no entry.
+    pub injected: bool,
+    pub flags: u64,
+    /// It counts if `flags` has `FI_REMOTE_CQ_DATA`.
+    pub data: u64,
+}
+
+impl Call {
+    #[inline(always)]
+    fn envelope(&self, tag: Option<u64>, len: usize) -> Envelope {
+        let has_data = self.flags as u32 & flag::DATA;
+        let flags = has_data | if tag.is_some() { flag::TAGGED } else { flag::MSG };
+        Envelope {
+            flags,
+            tag: tag.unwrap_or(0),
+            data: if has_data != 0 { self.data } else { 0 },
+            len,
+        }
+    }
+}
+
+/// An atomic operation whose vectors agree with its datatype and with each other.
+pub struct AtomicCall<'a> {
+    pub code: AtomicCode,
+    pub targets: RemoteIovs,
+    /// The operands, then the values to compare.
+    pub inputs: &'a [Buffer],
+    pub results: Buffers,
+}
+
+impl Engine {
+    #[inline(always)]
+    fn ticket(&self, call: &Call, class: u64) -> Ticket {
+        let flags = class as u32 | self.tx_ticket;
+        let flags = match call.injected {
+            true => flags & !Ticket::ENTRY | Ticket::INJECTED,
+            false => flags | call.flags as u32 & Ticket::ENTRY,
+        };
+        Ticket { context: call.context, flags }
+    }
+
+    /// The fast path: a short message to a native peer, with nothing in its way.
+    #[inline(always)]
+    pub fn try_send(&mut self, call: Call, tag: Option<u64>, buffer: Buffer) -> Option<()> {
+        let envelope = call.envelope(tag, buffer.len());
+        let kind = envelope.flags & (flag::MSG | flag::TAGGED);
+        let ticket = self.ticket(&call, sys::FI_SEND | u64::from(kind));
+        let index = self.peers.cached(call.destination)?.1.connection?;
+        let connection = self.connections.get_mut(index)?;
+        // A level means nothing to an operation whose success nobody sees.
+        let unseen = call.injected && !ticket.is_awaited() && call.flags & sys::FI_FENCE == 0;
+        let plain = unseen || call.flags & !PLAIN_FLAGS == 0;
+        let sender = &mut connection.sender;
+        if !plain || buffer.len() >= connection.fast_limit || sender.is_full() {
+            return None;
+        }
+        let header = ShortHeader::new(&envelope, sender.to.index);
+        let room = self.reporter.can_transmit();
+        (room && sender.send_short(&mut self.supplies.inline, header, buffer, ticket)).then_some(())
+    }
+
+    /// Checks what every operation must meet. Gives its connection, ticket and effective flags.
+    fn begin(&mut self, call: &Call, class: u64, len: usize) -> Result<(u32, Ticket, u64)> {
+        let injects = call.flags & sys::FI_INJECT != 0;
+        let (limit, name) = match injects {
+            true => (self.limits.inject_size, "inject_size"),
+            false => (self.limits.max_msg_size, "max_msg_size"),
+        };
+        if len > limit {
+            return Err(refuse!(
+                FI_LOG_EP_DATA,
+                Error::MSGSIZE,
+                "{len} bytes exceed the {name} of {limit}"
+            ));
+        }
+        self.require_working()?;
+        let peer = self.peers.resolve(call.destination)?;
+        let mut index = self.connection_to(peer)?;
+        let connection = &self.connections[index];
+        if connection.sender.is_full()
+            || connection.load() >= self.limits.tx_size
+            || connection.sender.credits.is_some_and(|credits| !credits.can_send())
+        {
+            self.progress();
+            index = self.connection_to(peer)?;
+        }
+        if self.connections[index].load() >= self.limits.tx_size || !self.reporter.can_transmit() {
+            return Err(Error::AGAIN);
+        }
+        let ticket = self.ticket(call, class);
+        // Without an entry or a count, success shows only in what follows, which order covers.
+        let levels = sys::FI_TRANSMIT_COMPLETE | sys::FI_DELIVERY_COMPLETE | sys::FI_MATCH_COMPLETE;
+        Ok((index, ticket, if ticket.is_awaited() { call.flags } else { call.flags & !levels }))
+    }
+
+    fn payload(&mut self, flags: u64, buffers: &[Buffer]) -> Result<Payload> {
+        match flags & sys::FI_INJECT {
+            0 => Ok(Payload::lent(buffers)),
+            _ => self.spares.copy(Bytes::Program(buffers), total(buffers)).map(Payload::Held),
+        }
+    }
+
+    fn enqueue(&mut self, index: u32, operation: Operation) -> Result<()> {
+        self.connections[index].requests.try_reserve(1)?;
+        let at = self.admit(index, operation)?.index();
+        let connection = &mut self.connections[index];
+        connection.requests.push_back(at);
+        connection.operations += 1;
+        if connection.state == State::Waiting && connection.deadline.is_none() {
+            self.dial(index);
+        }
+        self.pump(index);
+        Ok(())
+    }
+
+    /// None of `buffers` is empty.
+    pub fn send(&mut self, call: Call, tag: Option<u64>, buffers: &[Buffer]) -> Result<()> {
+        let envelope = call.envelope(tag, total(buffers));
+        let kind = envelope.flags & (flag::MSG | flag::TAGGED);
+        let (index, ticket, flags) =
+            self.begin(&call, sys::FI_SEND | u64::from(kind), envelope.len)?;
+        if flags & sys::FI_FENCE == 0 && self.send_eager(index, ticket, flags, envelope, buffers) {
+            return Ok(());
+        }
+        let payload = self.payload(flags, buffers)?;
+        self.enqueue(index, Operation::new(ticket, flags, payload, Task::Message(envelope)))
+    }
+
+    /// Sends a message that fits one packet, if it can go at once and so needs no operation.
+    fn send_eager(
+        &mut self,
+        index: u32,
+        ticket: Ticket,
+        flags: u64,
+        envelope: Envelope,
+        buffers: &[Buffer],
+    ) -> bool {
+        let (connection, supplies) = (&mut self.connections[index], &mut self.supplies);
+        let promise = Promise::of(flags);
+        let waits = promise == Promise::Matched || connection.throttled;
+        if envelope.len > supplies.eager_limit || waits || !connection.is_clear() {
+            return false;
+        }
+        let confirmation = confirmation(promise, &supplies.abilities);
+        let sent = match confirmation {
+            Confirmation::None => Sent::whole(ticket),
+            Confirmation::Peer if connection.sender.to.native => Sent::default(),
+            Confirmation::Peer | Confirmation::Device => Sent::of(Role::Undelivered, 0),
+        };
+        let packet = Packet::Eager(connection.marked(envelope, confirmation));
+        let payload = (Bytes::Program(buffers), 0..envelope.len);
+        let posted = connection.confirmed(confirmation, Sent::whole(ticket), |sender| {
+            sender.send(supplies, &packet, payload, sent)
+        });
+        if connection.has_questions() {
+            self.pump(index);
+        }
+        posted.is_ok()
+    }
+
+    /// `local` has no empty buffer, and is as long as `remote`.
+    pub fn rma(
+        &mut self,
+        call: Call,
+        read: bool,
+        local: &[Buffer],
+        remote: RemoteIovs,
+    ) -> Result<()> {
+        let has_data = call.flags & sys::FI_REMOTE_CQ_DATA != 0 && !read;
+        if has_data && !self.supplies.abilities.immediate_data {
+            return Err(refuse!(
+                FI_LOG_EP_DATA,
+                Error::OPNOTSUPP,
+                "iWARP has no writes with CQ data"
+            ));
+        }
+        let (len, class) = (total(local), if read { sys::FI_READ } else { sys::FI_WRITE });
+        let (index, ticket, flags) = self.begin(&call, sys::FI_RMA | class, len)?;
+        // Cut to the 32 bits of the wire, such a key could pass for a real one.
+        if remote.iter().any(|one| one.key > u32::MAX.into()) {
+            self.reporter.transmit_failed(ticket, failure(Error::ACCES));
+            return Ok(());
+        }
+        let immediate = has_data.then_some(call.data as u32);
+        if let (false, [buffer], [target]) = (read, local, &remote[..])
+            && self.write_at_once(
+                index,
+                (ticket, flags),
+                *buffer,
+                (Remote { address: target.address, key: target.key as u32 }, immediate),
+            )
+        {
+            return Ok(());
+        }
+        let rdma = Rdma { immediate, ..Rdma::new(read, remote, len) };
+        let payload = self.payload(flags, local)?;
+        self.enqueue(index, Operation::new(ticket, flags, payload, Task::Rdma(rdma)))
+    }
+
+    /// Posts a write that takes one work request and no proof, if it can go at once.
+    fn write_at_once(
+        &mut self,
+        index: u32,
+        (ticket, flags): (Ticket, u64),
+        buffer: Buffer,
+        (target, immediate): (Remote, Option<u32>),
+    ) -> bool {
+        let (connection, supplies) = (&mut self.connections[index], &mut self.supplies);
+        let plain = flags & !PLAIN_FLAGS == 0 && supplies.abilities.acknowledges;
+        let buffers = [buffer];
+        let local = match buffer.len() {
+            _ if !plain || !connection.is_clear() => return false,
+            _ if buffer.has_key() && flags & sys::FI_INJECT == 0 => Local::Registered(&buffers),
+            len if len <= supplies.eager_limit => Local::Bounced(Bytes::Program(&buffers), 0..len),
+            _ => return false,
+        };
+        let sent = Sent::whole(ticket);
+        connection.sender.transfer(supplies, Verb::Write(target), immediate, local, sent).is_ok()
+    }
+
+    pub fn atomic(&mut self, call: Call, atomic: AtomicCall<'_>) -> Result<()> {
+        let AtomicCall { code, targets, inputs, results } = atomic;
+        let class = if code.class == Class::Write { sys::FI_WRITE } else { sys::FI_READ };
+        let len = total(inputs);
+        let operands = if code.class == Class::Compare { len / 2 } else { len };
+        let (index, ticket, flags) = self.begin(&call, sys::FI_ATOMIC | class, operands)?;
+        let payload = self.payload(flags, inputs)?;
+        self.enqueue(
+            index,
+            Operation::new(ticket, flags, payload, Task::Atomic { code, targets, len, results }),
+        )
+    }
+
+    /// How many more operations any one peer is sure to take.
+    pub fn tx_size_left(&self) -> usize {
+        let loads = self.connections.iter().map(|(_, connection)| connection.load());
+        self.limits.tx_size.saturating_sub(loads.max().unwrap_or(0))
+    }
+}

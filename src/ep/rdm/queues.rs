@@ -1,0 +1,293 @@
+//! What an endpoint has on the device: its CQs, its receives, and a QP for each connection.
+//!
+//! Receives are shared by all connections if the device has shared receive queues and retries a send
+//! that finds none. Otherwise each QP has a few, and credits guard them. That is decided here.
+
+use std::sync::Arc;
+
+use crate::base::error::{Error, Result};
+use crate::ffi::sys;
+use crate::ffi::verbs::cq::{CompletionChannel, DeviceCq, Wc};
+use crate::ffi::verbs::pool::{self, Block};
+use crate::ffi::verbs::qp::{Qp, QpParts, Srq};
+use crate::ffi::verbs::recv::RecvPoster;
+use crate::ffi::verbs::send::SendPoster;
+use crate::object::domain::Domain;
+use crate::proto::rdm::credits::Credits;
+use crate::proto::rdm::wire::HEADER_LEN;
+use crate::proto::rdm::wire::IOV_LIMIT;
+use crate::transport::connection as cm;
+
+/// The depth of a send queue. Drivers add one and round up to a power of two.
+pub const SEND_DEPTH: u32 = 63;
+/// The inline data to ask for: what a 128-byte work request holds, and every driver grants.
+pub const INLINE_LEN: u32 = 92;
+
+const FIRST_SHARED_RECEIVES: usize = 32;
+/// As many as rxm posts for a connection. Past that, a busy endpoint adds one for every four peers.
+const BUSY_RECEIVES: usize = 128;
+const MOST_SHARED_RECEIVES: usize = 511;
+/// What a QP's own receives may take.
+const OWN_RECEIVE_BYTES: usize = 200 << 10;
+const FIRST_CQ_SIZE: usize = 1023;
+
+/// What a `wr_id` stands for. That of a shared receive is just its index.
+#[derive(Clone, Copy)]
+pub enum WorkId {
+    SharedReceive(u32),
+    OwnReceive { connection: u32, index: u32 },
+    Send { connection: u32, sequence: u32 },
+}
+
+impl WorkId {
+    const SEND: u64 = 1 << 63;
+    const OWN_RECEIVE: u64 = 1 << 62;
+
+    #[inline(always)]
+    pub fn encode(self) -> u64 {
+        let pack = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        match self {
+            Self::SharedReceive(index) => index.into(),
+            Self::OwnReceive { connection, index } => Self::OWN_RECEIVE | pack(connection, index),
+            Self::Send { connection, sequence } => Self::SEND | pack(connection, sequence),
+        }
+    }
+
+    #[inline(always)]
+    pub fn decode(id: u64) -> Self {
+        let (connection, low) = ((id << 2 >> 34) as u32, id as u32);
+        match id {
+            Self::SEND.. => Self::Send { connection, sequence: low },
+            Self::OWN_RECEIVE.. => Self::OwnReceive { connection, index: low },
+            _ => Self::SharedReceive(low),
+        }
+    }
+}
+
+/// A receive queue and its buffers, each of which is posted except while its packet is handled.
+pub struct Receives {
+    poster: RecvPoster,
+    pub blocks: Vec<Option<Block>>,
+    /// The `wr_id` of the first.
+    base: u64,
+}
+
+impl Receives {
+    fn new(mut poster: RecvPoster, first: WorkId) -> Self {
+        poster.prepare(0, 1, None);
+        Self { poster, blocks: Vec::new(), base: first.encode() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// Adds buffers of `size` bytes, up to `total` of them.
+    fn grow(&mut self, domain: &Domain, total: usize, size: usize) -> Result<()> {
+        let before = self.len();
+        self.blocks.try_reserve_exact(total - before)?;
+        let blocks = pool::blocks(&domain.pd, total - before, size, sys::IBV_ACCESS_LOCAL_WRITE)?;
+        self.blocks.extend(blocks.map(Some));
+        (before..total).try_for_each(|index| self.post(index))
+    }
+
+    #[inline(always)]
+    pub fn post(&mut self, index: usize) -> Result<()> {
+        let Some(Some(block)) = self.blocks.get(index) else { return Ok(()) };
+        let status = self.poster.post_prepared(Some(self.base + index as u64), [block.span()]);
+        if status.is_ok() { Ok(()) } else { status.result() }
+    }
+}
+
+/// One attempt at a connection. Dropping it destroys the QP, after which the device touches none of
+/// the buffers that were posted to it.
+pub struct QueuePair {
+    pub cm: Arc<cm::Connection>,
+    pub sender: SendPoster,
+    pub number: u32,
+    pub inline: usize,
+    pub qp: Arc<Qp>,
+    /// After the QP, so that the buffers outlive it.
+    pub receives: Option<Receives>,
+    /// Which of the device CQs it completes on.
+    cq: usize,
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        self.cm.close();
+    }
+}
+
+struct SizedCq {
+    cq: Arc<DeviceCq>,
+    size: usize,
+    reserved: usize,
+}
+
+pub struct Queues {
+    /// There is one, unless the device cannot make it large enough for every connection.
+    cqs: Vec<SizedCq>,
+    srq: Option<Arc<Srq>>,
+    pub shared: Option<Receives>,
+    /// The depth of the shared receive queue, for which every CQ keeps room.
+    shared_depth: usize,
+    /// The depth of a QP's own receive queue.
+    own_depth: usize,
+    buffer_size: usize,
+    pub channel: Arc<CompletionChannel>,
+    domain: Arc<Domain>,
+}
+
+impl Queues {
+    pub fn new(domain: &Arc<Domain>, eager_limit: usize) -> Result<Self> {
+        let abilities = &domain.port.abilities;
+        let shares = abilities.rnr_retry && abilities.shared_queues > 0;
+        let depth = |wanted: usize, used| if used { wanted.min(abilities.rx_size) } else { 0 };
+        let mut queues = Self {
+            cqs: Vec::new(),
+            srq: None,
+            shared: None,
+            shared_depth: depth(MOST_SHARED_RECEIVES, shares),
+            own_depth: depth(BUSY_RECEIVES, !shares),
+            buffer_size: eager_limit + HEADER_LEN,
+            channel: CompletionChannel::new(domain.pd.context())?,
+            domain: Arc::clone(domain),
+        };
+        queues.add_cq(FIRST_CQ_SIZE)?;
+        if shares {
+            let srq = queues.srq.insert(Srq::new(&domain.pd, queues.shared_depth as u32, 1)?);
+            let shared = Receives::new(RecvPoster::of_srq(srq)?, WorkId::SharedReceive(0));
+            let first = FIRST_SHARED_RECEIVES.min(queues.shared_depth);
+            queues.shared.insert(shared).grow(domain, first, queues.buffer_size)?;
+        }
+        Ok(queues)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.domain.monitor.failed() || self.srq.as_ref().is_some_and(|srq| srq.has_failed())
+    }
+
+    /// Adds shared receives if a run of `arrivals` took most of them. Without the memory for that,
+    /// senders only wait longer.
+    pub fn follow_load(&mut self, arrivals: usize, connections: usize) {
+        let Some(shared) = &mut self.shared else { return };
+        let most = (BUSY_RECEIVES + connections / 4).min(self.shared_depth);
+        if arrivals > shared.len() * 3 / 4 && shared.len() + FIRST_SHARED_RECEIVES <= most {
+            let _ = shared.grow(&self.domain, most.min(2 * shared.len()), self.buffer_size);
+        }
+    }
+
+    /// Gives a QP as many receives as rxm has, for a peer that declines credits.
+    pub fn provide_for_flood(&self, pair: &mut QueuePair) -> Result<()> {
+        match &mut pair.receives {
+            Some(own) if !self.domain.port.abilities.rnr_retry && own.len() < self.own_depth => {
+                own.grow(&self.domain, self.own_depth, self.buffer_size)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Creates a QP that is ready for the handshake, with its receives posted.
+    pub fn create(&mut self, connection: u32, opening: cm::Opening) -> Result<QueuePair> {
+        let cq = self.find_room()?;
+        let domain = &self.domain;
+        let device_cq = || Arc::clone(&self.cqs[cq].cq);
+        let (pd, srq) = (Arc::clone(&domain.pd), self.srq.clone());
+        let parts = QpParts { pd, send_cq: device_cq(), recv_cq: device_cq(), srq };
+        let cap = sys::ibv_qp_cap {
+            max_send_wr: SEND_DEPTH,
+            max_recv_wr: self.own_depth as u32,
+            max_send_sge: IOV_LIMIT.min(domain.port.abilities.tx_sge) as u32,
+            max_recv_sge: self.srq.is_none().into(),
+            max_inline_data: INLINE_LEN,
+        };
+        let (qp, inline) = domain.create_qp(&parts, sys::IBV_QPT_RC, cap)?;
+        qp.start_connected(domain.port.number)?;
+        let mut pair = QueuePair {
+            cm: cm::Connection::new(&domain.monitor, opening),
+            sender: SendPoster::new(&qp)?,
+            number: qp.number(),
+            inline: inline.min(INLINE_LEN) as usize,
+            qp,
+            receives: None,
+            cq,
+        };
+        if self.srq.is_none() {
+            let first = WorkId::OwnReceive { connection, index: 0 };
+            let own = pair.receives.insert(Receives::new(RecvPoster::of_qp(&pair.qp)?, first));
+            let count = (OWN_RECEIVE_BYTES / self.buffer_size).min(self.own_depth);
+            own.grow(domain, count.max(Credits::MIN_RECEIVES as usize), self.buffer_size)?;
+        }
+        self.cqs[cq].reserved += self.entries_of_qp();
+        Ok(pair)
+    }
+
+    /// Destroys a QP. The caller then polls, since its last entries have no room reserved.
+    pub fn destroy(&mut self, pair: QueuePair) {
+        self.cqs[pair.cq].reserved -= self.entries_of_qp();
+    }
+
+    /// A flush gives every request an entry, signalled or not.
+    fn entries_of_qp(&self) -> usize {
+        SEND_DEPTH as usize + self.own_depth
+    }
+
+    fn most_entries(&self) -> usize {
+        self.domain.device().max_cqe as usize
+    }
+
+    fn add_cq(&mut self, size: usize) -> Result<usize> {
+        let size = size.min(self.most_entries());
+        self.cqs.try_reserve(1)?;
+        let cq = DeviceCq::new(self.domain.pd.context(), Some(&self.channel), size as u32, 0)?;
+        // Whoever is asleep armed the others.
+        cq.arm()?;
+        self.cqs.push(SizedCq { cq, size, reserved: self.shared_depth });
+        Ok(self.cqs.len() - 1)
+    }
+
+    /// A CQ that cannot overrun with one more QP on it.
+    fn find_room(&mut self) -> Result<usize> {
+        let (needed, most) = (self.entries_of_qp(), self.most_entries());
+        if let Some(index) = self.cqs.iter().position(|cq| cq.reserved + needed <= cq.size) {
+            return Ok(index);
+        }
+        let index = self.cqs.len() - 1;
+        let last = &mut self.cqs[index];
+        let larger = most.min(2 * last.size + 1);
+        let resizable =
+            self.domain.port.abilities.may_resize_cq && last.reserved + needed <= larger;
+        if resizable && last.cq.resize(larger as u32).is_ok() {
+            last.size = larger;
+            return Ok(index);
+        }
+        if self.shared_depth + needed > most {
+            return Err(Error::NOSPC);
+        }
+        // Every poll visits every CQ, so there should be few.
+        let size = 8 * last.size + 7;
+        self.add_cq(size)
+    }
+
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.cqs.len()
+    }
+
+    pub fn capacity(&self, cq: usize) -> usize {
+        self.cqs[cq].size
+    }
+
+    /// Fills the start of `batch` from one of the CQs, and says how far.
+    #[inline(always)]
+    pub fn poll(&self, cq: usize, batch: &mut [Wc]) -> Result<usize> {
+        self.cqs[cq].cq.poll(batch).map(<[Wc]>::len)
+    }
+
+    /// Has the channel's descriptor become readable at the next completion. Poll afterwards.
+    pub fn arm(&self) -> Result<()> {
+        self.channel.drain();
+        self.cqs.iter().try_for_each(|sized| sized.cq.arm())
+    }
+}

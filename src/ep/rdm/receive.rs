@@ -1,0 +1,373 @@
+//! The program's receives: posting, peeking and cancelling them, and completing those that matched.
+
+use rustc_hash::FxHashMap;
+
+use super::deliver::{Hoard, Incoming, Message};
+use super::engine::Engine;
+use super::payload::{Buffers, total};
+use super::peers::NO_ADDRESS;
+use super::report::{Ticket, failure};
+use crate::base::error::{Error, Result};
+use crate::base::lock::Threading;
+use crate::base::log::refuse;
+use crate::base::slots::Slots;
+use crate::ffi::sys::{self, fi_addr_t};
+use crate::ffi::verbs::buffer::Buffer;
+use crate::proto::rdm::matching::{ANY_SOURCE, Matcher, Selector, Source};
+use crate::proto::rdm::wire::{Envelope, flag};
+use crate::transport::completion::{Completion, Failure};
+
+/// The arguments of a receive, but for its buffers.
+#[derive(Clone, Copy)]
+pub struct RecvCall {
+    /// The tag and the bits to ignore, or `None` for an untagged receive.
+    pub tag: Option<(u64, u64)>,
+    pub source: fi_addr_t,
+    pub context: usize,
+    pub flags: u64,
+}
+
+/// A posted receive.
+#[derive(Clone, Copy, Default)]
+pub struct Receive {
+    pub buffer: Buffer,
+    pub context: usize,
+    /// Those of its ticket.
+    pub flags: u32,
+    /// One more than the index of its [`Extra`], or zero if `buffer` is all there is to it.
+    pub extra: u32,
+}
+
+impl Receive {
+    #[inline(always)]
+    pub fn ticket(&self) -> Ticket {
+        Ticket { context: self.context, flags: self.flags }
+    }
+}
+
+enum Extra {
+    Vector(Buffers),
+    Multi(MultiRecv),
+}
+
+/// A buffer that takes message after message.
+struct MultiRecv {
+    used: usize,
+    /// Messages that have their place in it, and have not all arrived.
+    filling: usize,
+    /// It takes no more, because it is full or because of this error.
+    closed: Option<Option<Error>>,
+}
+
+/// A receive and the message that it has matched.
+pub struct Receipt {
+    pub buffers: Buffers,
+    pub envelope: Envelope,
+    receive: Receive,
+    peer: Source,
+}
+
+impl Receipt {
+    /// How much of the message fits.
+    pub fn len(&self) -> usize {
+        self.envelope.len.min(total(&self.buffers))
+    }
+}
+
+/// Everything on the receiving side that waits for something.
+pub struct Inbox {
+    /// The untagged one, then the tagged.
+    pub matchers: [Matcher<Receive, Message>; 2],
+    extras: Slots<Extra>,
+    /// The tagged messages that peeks have claimed, by context.
+    claims: FxHashMap<usize, usize>,
+    /// Messages that are arriving in segments, by connection and id.
+    pub incoming: FxHashMap<(u32, u64), Incoming>,
+    pub hoard: Hoard,
+    directed: bool,
+    pub min_multi_recv: usize,
+}
+
+impl Inbox {
+    pub fn new(directed: bool, min_multi_recv: usize) -> Self {
+        Self {
+            matchers: [Matcher::new(directed), Matcher::new(directed)],
+            extras: Slots::default(),
+            claims: FxHashMap::default(),
+            incoming: FxHashMap::default(),
+            hoard: Hoard::default(),
+            directed,
+            min_multi_recv,
+        }
+    }
+
+    /// Gives a message its place in a receive. Also says whether the receive takes more.
+    pub fn pair(
+        &mut self,
+        mut receive: Receive,
+        envelope: Envelope,
+        peer: Source,
+    ) -> (Receipt, bool) {
+        let mut buffers = Buffers::new();
+        let index = receive.extra.wrapping_sub(1);
+        let stays = match self.extras.get_mut(index) {
+            Some(Extra::Multi(multi)) => {
+                buffers.push(receive.buffer.part(multi.used, envelope.len));
+                multi.used += buffers[0].len();
+                multi.filling += 1;
+                let full = receive.buffer.len() - multi.used < self.min_multi_recv.max(1);
+                multi.closed = full.then_some(None);
+                !full
+            }
+            Some(Extra::Vector(vector)) => {
+                (buffers, receive.extra) = (std::mem::take(vector), 0);
+                self.extras.remove(index);
+                false
+            }
+            None => {
+                buffers.push(receive.buffer);
+                false
+            }
+        };
+        (Receipt { buffers, envelope, receive, peer }, stays)
+    }
+}
+
+impl Engine {
+    #[inline(always)]
+    fn receive_of(&self, call: &RecvCall, buffer: Buffer) -> Receive {
+        let kind = if call.tag.is_some() { flag::TAGGED } else { flag::MSG };
+        let flags = self.rx_ticket | sys::FI_RECV as u32 | kind | call.flags as u32 & Ticket::ENTRY;
+        Receive { buffer, context: call.context, flags, extra: 0 }
+    }
+
+    /// The fast path: one buffer, and either no message yet or a whole one that fits.
+    #[inline(always)]
+    pub fn try_recv(
+        &mut self,
+        threading: impl Threading,
+        call: RecvCall,
+        buffer: Buffer,
+    ) -> Option<()> {
+        let source = match call.source {
+            _ if !self.inbox.directed => ANY_SOURCE,
+            NO_ADDRESS => ANY_SOURCE,
+            entry => self.peers.cached(entry)?.0,
+        };
+        let (tag, ignore) = call.tag.unwrap_or_default();
+        let (selector, receive) =
+            (Selector { tag, ignore, source }, self.receive_of(&call, buffer));
+        let matcher = &mut self.inbox.matchers[usize::from(call.tag.is_some())];
+        if call.flags & !(sys::FI_COMPLETION | sys::FI_MORE) != 0 || !matcher.hashes(ignore) {
+            return None;
+        }
+        let Some(index) = matcher.unexpected.find(selector) else {
+            // A broken endpoint has no room, since it has cancelled everything.
+            let room = matcher.posted.has_room() && self.reporter.can_receive();
+            return room.then(|| matcher.posted.push(selector, receive));
+        };
+        let (peer, message) = matcher.unexpected.get(index);
+        if !message.is_plain()
+            || message.bytes.len() > buffer.len()
+            || self.inbox.hoard.is_throttling()
+            || !self.reporter.can_receive()
+        {
+            return None;
+        }
+        buffer.write(&message.bytes);
+        self.inbox.hoard.remove(message);
+        let completion = receive.ticket().arrival(&message.envelope, buffer.address());
+        self.reporter.received(threading, receive.ticket(), completion, (&mut self.peers, peer));
+        matcher.unexpected.claim(index);
+        matcher.unexpected.release(index);
+        Some(())
+    }
+
+    fn selector(&mut self, call: &RecvCall) -> Result<Selector> {
+        let directed = self.inbox.directed && call.source != NO_ADDRESS;
+        let source = if directed { self.peers.resolve(call.source)? } else { ANY_SOURCE };
+        let (tag, ignore) = call.tag.unwrap_or_default();
+        self.inbox.matchers[usize::from(call.tag.is_some())].learn(ignore);
+        Ok(Selector { tag, ignore, source })
+    }
+
+    /// None of `buffers` is empty.
+    pub fn recv(&mut self, call: RecvCall, buffers: Buffers) -> Result<()> {
+        if !self.reporter.can_receive() {
+            return Err(Error::AGAIN);
+        }
+        let result = match call.flags {
+            flags if flags & sys::FI_PEEK != 0 => self.peek(call),
+            flags if flags & sys::FI_CLAIM != 0 => self.take_claimed(call, buffers),
+            flags if flags & sys::FI_DISCARD != 0 => Err(refuse!(
+                FI_LOG_EP_DATA,
+                Error::BADFLAGS,
+                "FI_DISCARD needs FI_PEEK or FI_CLAIM"
+            )),
+            _ => self.post_receive(call, buffers),
+        };
+        self.pump_listed();
+        result
+    }
+
+    fn describe(&mut self, call: &RecvCall, buffers: Buffers) -> Result<Receive> {
+        let mut receive = self.receive_of(call, buffers.first().copied().unwrap_or_default());
+        // As a default flag it is meant for untagged receives, the only ones that can have it.
+        let multi = call.flags & sys::FI_MULTI_RECV != 0 && call.tag.is_none();
+        let extra = match (multi, buffers.len() > 1) {
+            (false, false) => return Ok(receive),
+            (false, true) => Extra::Vector(buffers),
+            (true, false) => Extra::Multi(MultiRecv { used: 0, filling: 0, closed: None }),
+            (true, true) => {
+                return Err(refuse!(
+                    FI_LOG_EP_DATA,
+                    Error::INVAL,
+                    "FI_MULTI_RECV takes one buffer"
+                ));
+            }
+        };
+        receive.extra = self.inbox.extras.insert(extra)? + 1;
+        Ok(receive)
+    }
+
+    fn post_receive(&mut self, call: RecvCall, buffers: Buffers) -> Result<()> {
+        self.require_working()?;
+        let (selector, kind) = (self.selector(&call)?, usize::from(call.tag.is_some()));
+        self.inbox.matchers[kind].posted.reserve()?;
+        let receive = self.describe(&call, buffers)?;
+        while let Some(index) = self.inbox.matchers[kind].unexpected.find(selector) {
+            self.inbox.matchers[kind].unexpected.claim(index);
+            if !self.take_unexpected(kind, index, Some(receive)) {
+                return Ok(());
+            }
+        }
+        self.inbox.matchers[kind].posted.push(selector, receive);
+        Ok(())
+    }
+
+    fn peek(&mut self, call: RecvCall) -> Result<()> {
+        self.progress();
+        let selector = self.selector(&call)?;
+        let ticket = Ticket { context: call.context, flags: sys::FI_RECV as u32 | flag::TAGGED };
+        let Some(index) = self.inbox.matchers[1].unexpected.find(selector) else {
+            let entry = ticket.arrival(&Envelope { tag: selector.tag, ..Envelope::default() }, 0);
+            self.reporter.receive_failed(ticket, entry, failure(Error::NOMSG));
+            return Ok(());
+        };
+        let discards = call.flags & sys::FI_DISCARD != 0;
+        if call.flags & sys::FI_CLAIM != 0 && !discards {
+            if self.inbox.claims.contains_key(&call.context) {
+                return Err(refuse!(
+                    FI_LOG_EP_DATA,
+                    Error::INVAL,
+                    "this context holds a claim already"
+                ));
+            }
+            self.inbox.claims.try_reserve(1)?;
+            self.inbox.claims.insert(call.context, index);
+        }
+        if call.flags & (sys::FI_CLAIM | sys::FI_DISCARD) != 0 {
+            self.inbox.matchers[1].unexpected.claim(index);
+        }
+        self.describe_found(call, index);
+        Ok(())
+    }
+
+    /// Writes the entry that tells of an unexpected message, and drops it if the call says so.
+    fn describe_found(&mut self, call: RecvCall, index: usize) {
+        let ticket = Ticket { context: call.context, flags: sys::FI_RECV as u32 | flag::TAGGED };
+        let (peer, message) = self.inbox.matchers[1].unexpected.get(index);
+        self.reporter.found(ticket.arrival(&message.envelope, 0), &mut self.peers, peer);
+        if call.flags & sys::FI_DISCARD != 0 {
+            self.take_unexpected(1, index, None);
+        }
+    }
+
+    fn take_claimed(&mut self, call: RecvCall, buffers: Buffers) -> Result<()> {
+        let Some(&index) = self.inbox.claims.get(&call.context) else {
+            return Err(refuse!(
+                FI_LOG_EP_DATA,
+                Error::INVAL,
+                "no message is claimed under this context: peek with FI_CLAIM first"
+            ));
+        };
+        if call.flags & sys::FI_DISCARD != 0 {
+            self.describe_found(call, index);
+        } else {
+            let receive = self.describe(&call, buffers)?;
+            self.take_unexpected(1, index, Some(receive));
+        }
+        self.inbox.claims.remove(&call.context);
+        Ok(())
+    }
+
+    /// Reports a receive whose message has arrived, or never will.
+    pub fn complete(&mut self, receipt: Receipt, failed: Option<Failure>) {
+        let (len, Receipt { buffers, envelope, receive, peer }) = (receipt.len(), receipt);
+        let (mut ticket, mut cancelled) = (receive.ticket(), None);
+        let index = receive.extra.wrapping_sub(1);
+        if let Some(Extra::Multi(multi)) = self.inbox.extras.get_mut(index) {
+            multi.filling -= 1;
+            match multi.closed.filter(|_| multi.filling == 0) {
+                Some(None) => {
+                    ticket.flags |= sys::FI_MULTI_RECV as u32 | Ticket::ENTRY;
+                    self.inbox.extras.remove(index);
+                }
+                Some(error) => cancelled = error,
+                None => {}
+            }
+        }
+        let buf = buffers.first().map_or(0, |buffer| buffer.address());
+        let entry = Completion { len, ..ticket.arrival(&envelope, buf) };
+        let overflow = envelope.len - len;
+        let truncated = (overflow > 0).then(|| Failure { overflow, ..failure(Error::TRUNC) });
+        match (failed, truncated) {
+            (Some(failed), _) => {
+                self.reporter.receive_failed(ticket, Completion { len: 0, ..entry }, failed)
+            }
+            (None, Some(truncated)) => self.reporter.receive_failed(ticket, entry, truncated),
+            (None, None) => self.reporter.received(
+                self.reporter.threading,
+                ticket,
+                entry,
+                (&mut self.peers, peer),
+            ),
+        }
+        cancelled.into_iter().for_each(|error| self.withdraw(receive, error));
+    }
+
+    /// Fails a receive that is out of its matcher. A multi-receive buffer is the program's again only
+    /// once the messages on their way into it have arrived.
+    fn withdraw(&mut self, receive: Receive, error: Error) {
+        let (mut ticket, index) = (receive.ticket(), receive.extra.wrapping_sub(1));
+        if let Some(Extra::Multi(multi)) = self.inbox.extras.get_mut(index) {
+            multi.closed = Some(Some(error));
+            if multi.filling > 0 {
+                return;
+            }
+            ticket.flags |= sys::FI_MULTI_RECV as u32;
+        }
+        self.inbox.extras.remove(index);
+        let entry = ticket.arrival(&Envelope::default(), receive.buffer.address());
+        self.reporter.receive_failed(ticket, entry, failure(error));
+    }
+
+    /// `fi_cancel`. Only a receive that has not matched can be cancelled.
+    pub fn cancel(&mut self, context: usize) {
+        for kind in [1, 0] {
+            let posted = &mut self.inbox.matchers[kind].posted;
+            if let Some(index) = posted.search(|receive| receive.context == context) {
+                let receive = posted.get(index);
+                posted.remove(index);
+                return self.withdraw(receive, Error::CANCELED);
+            }
+        }
+    }
+
+    pub fn cancel_all(&mut self, error: Error) {
+        for kind in [0, 1] {
+            let posted = self.inbox.matchers[kind].posted.take_all();
+            posted.iter().for_each(|(_, receive)| self.withdraw(receive, error));
+        }
+    }
+}

@@ -1,0 +1,401 @@
+//! A connection's send queue: putting packets and RDMA on it, and keeping what each request means.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use zerocopy::IntoBytes;
+
+use super::payload::Bytes;
+use super::queues::{QueuePair, SEND_DEPTH, WorkId};
+use super::report::Ticket;
+use crate::base::alloc::try_boxed_array;
+use crate::base::error::{Error, Result};
+use crate::device::abilities::Abilities;
+use crate::ffi::sys;
+use crate::ffi::verbs::Status;
+use crate::ffi::verbs::buffer::{Buffer, Span};
+use crate::ffi::verbs::pool::{Block, Pool};
+use crate::ffi::verbs::send::{PrebuiltInline, Remote, SendPoster, Verb, Work};
+use crate::object::domain::Domain;
+use crate::proto::rdm::credits::Credits;
+use crate::proto::rdm::wire::HEADER_LEN;
+use crate::proto::rdm::wire::{MAX_HEAD_LEN, Packet, Recipient, ShortHeader};
+
+const RING: usize = SEND_DEPTH as usize + 1;
+/// A NIC frees unsignalled requests only when a later one is polled, so one in so many is signalled.
+const SIGNAL_INTERVAL: u32 = 16;
+const SMALL_BLOCK: usize = 512;
+
+/// What a work request is for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    /// All there is to its ticket, which may be nobody's.
+    #[default]
+    Whole,
+    /// A message whose ticket waits elsewhere, for word of its delivery.
+    Undelivered,
+    /// A send or a write of the operation that `context` numbers.
+    Step,
+    /// A read of that operation, of `flags` bytes.
+    Read,
+    /// An empty read. Once it is done, so is everything before it.
+    Proof,
+}
+
+/// A work request in flight. One that is not signalled has nothing to do when it succeeds.
+#[derive(Clone, Copy, Default)]
+pub struct Sent {
+    pub context: usize,
+    pub flags: u32,
+    pub role: Role,
+    /// It uses the oldest of the sender's blocks.
+    pub has_block: bool,
+}
+
+impl Sent {
+    #[inline(always)]
+    pub fn whole(Ticket { context, flags }: Ticket) -> Self {
+        Self { context, flags, ..Self::default() }
+    }
+
+    pub fn of(role: Role, operation: u32) -> Self {
+        Self { context: operation as usize, role, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn ticket(self) -> Ticket {
+        Ticket { context: self.context, flags: self.flags }
+    }
+
+    #[inline(always)]
+    pub fn needs_signal(self) -> bool {
+        self.role != Role::Whole || self.has_block || self.ticket().is_awaited()
+    }
+
+    fn is_read(self) -> bool {
+        matches!(self.role, Role::Read | Role::Proof)
+    }
+}
+
+/// Why a request was not posted.
+#[derive(Clone, Copy)]
+pub enum Stall {
+    /// A completion or a credit will make room.
+    Full,
+    /// No buffer is free, and no more can be registered.
+    NoBuffer,
+    /// The device refused it.
+    Broken(Error),
+}
+
+pub type Posted = std::result::Result<(), Stall>;
+
+/// What all of an endpoint's senders share.
+pub struct Supplies {
+    pub inline: PrebuiltInline,
+    small: Pool,
+    large: Pool,
+    /// For reads, where their buffers need a right that packets must not have.
+    landing: Option<Pool>,
+    /// A packet's head, then as much of its payload as goes inline.
+    scratch: [u8; MAX_HEAD_LEN],
+    pub eager_limit: usize,
+    /// The most that one work request may move.
+    pub max_transfer: usize,
+    pub abilities: Abilities,
+}
+
+impl Supplies {
+    pub fn new(domain: &Domain, eager_limit: usize) -> Result<Self> {
+        let abilities = domain.port.abilities;
+        let size = eager_limit + HEADER_LEN;
+        let pool = |size, count, access| Pool::new(&domain.pd, size, count, access);
+        let local = sys::IBV_ACCESS_LOCAL_WRITE;
+        let landing = || pool(size, 2, local | sys::IBV_ACCESS_REMOTE_WRITE);
+        Ok(Self {
+            inline: PrebuiltInline::new(),
+            small: pool(SMALL_BLOCK, 64, local)?,
+            large: pool(size.max(SMALL_BLOCK + 1), 4, local)?,
+            landing: abilities.read_needs_remote_write.then(landing).transpose()?,
+            scratch: [0; _],
+            eager_limit,
+            max_transfer: domain.port.max_msg_size.min(1 << 30),
+            abilities,
+        })
+    }
+
+    fn pool(&mut self, len: usize, read: bool) -> &mut Pool {
+        match &mut self.landing {
+            Some(landing) if read => landing,
+            _ if len <= SMALL_BLOCK => &mut self.small,
+            _ => &mut self.large,
+        }
+    }
+
+    pub fn give_back(&mut self, block: Block, sent: Sent) {
+        self.pool(block.len(), sent.is_read()).give_back(block);
+    }
+
+    /// Lets pools that could not grow try again.
+    pub fn retry_growth(&mut self) {
+        [&mut self.small, &mut self.large]
+            .into_iter()
+            .chain(&mut self.landing)
+            .for_each(Pool::retry);
+    }
+}
+
+pub struct Sender {
+    /// `None` between attempts. It comes first, so that the blocks outlive the QP.
+    pub pair: Option<QueuePair>,
+    pub to: Recipient,
+    pub credits: Option<Credits>,
+    ring: Box<[Sent; RING]>,
+    /// The sequence numbers of the next request, and of the oldest that is still in flight.
+    head: u32,
+    tail: u32,
+    reads: u32,
+    blocks: VecDeque<Block>,
+    connection: u32,
+}
+
+impl Sender {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            pair: None,
+            to: Recipient::default(),
+            credits: None,
+            ring: try_boxed_array()?,
+            head: 0,
+            tail: 0,
+            reads: 0,
+            blocks: VecDeque::new(),
+            connection: 0,
+        })
+    }
+
+    pub fn attach(&mut self, connection: u32, pair: QueuePair) -> &mut QueuePair {
+        self.connection = connection;
+        self.pair.insert(pair)
+    }
+
+    #[inline(always)]
+    pub fn has_qp(&self, number: u32) -> bool {
+        self.pair.as_ref().is_some_and(|pair| pair.number == number)
+    }
+
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.head.wrapping_sub(self.tail) >= SEND_DEPTH
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.head == self.tail
+    }
+
+    /// How many requests are over, which wraps.
+    pub fn retired(&self) -> u32 {
+        self.tail
+    }
+
+    pub fn in_flight(&self) -> impl DoubleEndedIterator<Item = Sent> {
+        let count = self.head.wrapping_sub(self.tail);
+        (0..count).map(|at| self.ring[self.tail.wrapping_add(at) as usize % RING])
+    }
+
+    /// Whether the newest request is one that a completion will tell of.
+    pub fn ends_with_signal(&self) -> bool {
+        self.in_flight().next_back().is_none_or(Sent::needs_signal)
+    }
+
+    /// Whether the newest request, if there ever was one, is a read.
+    pub fn ends_with_read(&self) -> bool {
+        self.head == 0 || self.ring[self.head.wrapping_sub(1) as usize % RING].is_read()
+    }
+
+    /// Retires a request, and the unsignalled ones before it. A driver that flushes out of order
+    /// names some that are retired already.
+    #[inline(always)]
+    pub fn retire(&mut self, sequence: u32) -> Option<Sent> {
+        (sequence.wrapping_sub(self.tail) < self.head.wrapping_sub(self.tail)).then(|| {
+            self.tail = sequence.wrapping_add(1);
+            self.ring[sequence as usize % RING]
+        })
+    }
+
+    /// Retires the oldest request, if it is no later than `sequence`, or if that is `None`.
+    pub fn retire_oldest(&mut self, sequence: Option<u32>) -> Option<(u32, Sent)> {
+        let oldest = self.tail;
+        let within = |last: u32| last.wrapping_sub(oldest) < self.head.wrapping_sub(oldest);
+        sequence.is_none_or(within).then(|| self.retire(oldest))?.map(|sent| (oldest, sent))
+    }
+
+    /// Takes back what a retired request held.
+    pub fn release(&mut self, sent: Sent) -> Option<Block> {
+        self.reads -= u32::from(sent.is_read());
+        sent.has_block.then(|| self.blocks.pop_front()).flatten()
+    }
+
+    /// The `wr_id` and the flags of the next request, which this records but does not count yet.
+    #[inline(always)]
+    fn prepare(&mut self, sent: Sent) -> (u64, u32) {
+        self.ring[self.head as usize % RING] = sent;
+        let signal = sent.needs_signal() || self.head.is_multiple_of(SIGNAL_INTERVAL);
+        let id = WorkId::Send { connection: self.connection, sequence: self.head }.encode();
+        (id, if signal { sys::IBV_SEND_SIGNALED } else { 0 })
+    }
+
+    /// The fast path, for a sender with room that uses no credits. The device copies both parts.
+    #[inline(always)]
+    pub fn send_short(
+        &mut self,
+        inline: &mut PrebuiltInline,
+        header: ShortHeader,
+        payload: Buffer,
+        ticket: Ticket,
+    ) -> bool {
+        let (id, flags) = self.prepare(Sent::whole(ticket));
+        let Some(pair) = &mut self.pair else { return false };
+        let work = Work { id, flags, ..work(Verb::Send, None) };
+        let posted = pair.sender.post_inline(inline, work, header.as_bytes(), payload).is_ok();
+        self.head = self.head.wrapping_add(posted.into());
+        posted
+    }
+
+    fn require_room(&self, supplies: &Supplies, read: bool) -> Posted {
+        // Where a send could overtake a read, it waits, and completions stay in order.
+        let overtakes = !read && self.reads > 0 && !supplies.abilities.reads_complete_in_order;
+        if self.is_full() || overtakes { Err(Stall::Full) } else { Ok(()) }
+    }
+
+    fn post(&mut self, work: Work, buffers: &[Span<'_>], sent: Sent) -> Posted {
+        self.post_by(work, sent, |poster, work| poster.post(work, buffers))
+    }
+
+    fn post_by(
+        &mut self,
+        work: Work,
+        sent: Sent,
+        post: impl FnOnce(&mut SendPoster, Work) -> Status,
+    ) -> Posted {
+        let (id, flags) = self.prepare(sent);
+        let pair = self.pair.as_mut().ok_or(Stall::Full)?;
+        post(&mut pair.sender, Work { id, flags, ..work }).result().map_err(Stall::Broken)?;
+        self.head = self.head.wrapping_add(1);
+        self.reads += u32::from(sent.is_read());
+        Ok(())
+    }
+
+    /// Posts a block of `len` bytes, after `fill` has had it.
+    fn post_block(
+        &mut self,
+        supplies: &mut Supplies,
+        work: Work,
+        len: usize,
+        sent: Sent,
+        fill: impl FnOnce(&[u8], &mut [u8]),
+    ) -> Posted {
+        self.blocks.try_reserve(1).map_err(|_| Stall::NoBuffer)?;
+        let mut block = supplies.pool(len, sent.is_read()).take().ok_or(Stall::NoBuffer)?;
+        fill(&supplies.scratch, &mut block[..len]);
+        let posted =
+            self.post(work, &[block.span().part(0, len)], Sent { has_block: true, ..sent });
+        match posted {
+            Ok(()) => self.blocks.push_back(block),
+            Err(_) => supplies.give_back(block, sent),
+        }
+        posted
+    }
+
+    /// Posts a copy of the first `head` bytes of the scratch space and of a range of `bytes`.
+    fn post_copy(
+        &mut self,
+        supplies: &mut Supplies,
+        work: Work,
+        head: usize,
+        (bytes, range): (Bytes<'_>, Range<usize>),
+        sent: Sent,
+    ) -> Posted {
+        let len = head + range.len();
+        if self.pair.as_ref().is_some_and(|pair| (1..=pair.inline).contains(&len)) {
+            bytes.read(range.start, &mut supplies.scratch[head..len]);
+            let (inline, whole) = (&mut supplies.inline, &supplies.scratch[..len]);
+            return self.post_by(work, sent, |poster, work| {
+                poster.post_inline(inline, work, whole, Span::default())
+            });
+        }
+        self.post_block(supplies, work, len, sent, |scratch, block| {
+            block[..head].copy_from_slice(&scratch[..head]);
+            bytes.read(range.start, &mut block[head..]);
+        })
+    }
+
+    pub fn send(
+        &mut self,
+        supplies: &mut Supplies,
+        packet: &Packet,
+        payload: (Bytes<'_>, Range<usize>),
+        sent: Sent,
+    ) -> Posted {
+        self.require_room(supplies, false)?;
+        let grants = matches!(packet, Packet::Credits(_));
+        if self.credits.is_some_and(|credits| !credits.can_send() && !grants) {
+            return Err(Stall::Full);
+        }
+        let head = packet.encode(self.to, payload.1.len(), &mut supplies.scratch);
+        self.post_copy(supplies, work(Verb::Send, None), head, payload, sent)?;
+        self.credits.iter_mut().for_each(Credits::spend);
+        Ok(())
+    }
+
+    /// Sends a packet of the provider's own that has no payload.
+    pub fn send_bare(&mut self, supplies: &mut Supplies, packet: &Packet) -> Posted {
+        self.send(supplies, packet, (Bytes::NONE, 0..0), Sent::default())
+    }
+
+    /// Reads or writes, with the program's registered buffers or through one of ours.
+    pub fn transfer(
+        &mut self,
+        supplies: &mut Supplies,
+        verb: Verb,
+        immediate: Option<u32>,
+        local: Local<'_>,
+        sent: Sent,
+    ) -> Posted {
+        self.require_room(supplies, sent.is_read())?;
+        // A write with data uses a receive up.
+        if immediate.is_some() && self.credits.is_some_and(|credits| !credits.can_send()) {
+            return Err(Stall::Full);
+        }
+        let work = work(verb, immediate);
+        match local {
+            Local::Registered([]) | Local::Bounced(_, Range { end: 0, .. }) => {
+                self.post(work, &[supplies.small.empty_span()], sent)
+            }
+            Local::Registered(buffers) => self.post(work, buffers, sent),
+            Local::Bounced(_, range) if sent.is_read() => {
+                self.post_block(supplies, work, range.len(), sent, |_, _| {})
+            }
+            Local::Bounced(bytes, range) => self.post_copy(supplies, work, 0, (bytes, range), sent),
+        }?;
+        self.credits.iter_mut().filter(|_| immediate.is_some()).for_each(Credits::spend);
+        Ok(())
+    }
+
+    /// Posts an empty read, which needs no key and no help from the peer's software.
+    pub fn prove(&mut self, supplies: &mut Supplies, proved: usize) -> Posted {
+        let nowhere = Verb::Read(Remote { address: 0, key: 0 });
+        let sent = Sent { context: proved, role: Role::Proof, ..Sent::default() };
+        self.transfer(supplies, nowhere, None, Local::Registered(&[]), sent)
+    }
+}
+
+/// The local side of one read or write.
+pub enum Local<'a> {
+    Registered(&'a [Buffer]),
+    Bounced(Bytes<'a>, Range<usize>),
+}
+
+fn work(verb: Verb, immediate: Option<u32>) -> Work {
+    Work { id: 0, verb, immediate, flags: 0 }
+}
