@@ -10,7 +10,7 @@
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, compiler_fence};
+use std::sync::atomic::{AtomicU32, compiler_fence};
 use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -102,9 +102,9 @@ impl Threading for Level {
 /// Holders make system calls, but wait for no other thread or host. So it has no queue of waiters,
 /// and releasing it is a plain store, where a mutex pays a second atomic exchange on every call.
 pub struct Lock<T> {
-    taken: AtomicBool,
+    taken: AtomicU32,
     /// A serial data call is inside, or about to look at `taken`.
-    busy: AtomicBool,
+    busy: AtomicU32,
     value: UnsafeCell<T>,
 }
 
@@ -131,13 +131,24 @@ impl<T> Lock<T> {
     /// A data call never waits here, so a fast path has no call to make.
     #[inline(always)]
     pub fn try_enter<M: Threading>(&self, threading: M) -> Option<Guard<'_, T, M>> {
+        self.try_enter_unless(threading, 0)
+    }
+
+    /// Also declines if `veto` is not zero. A fast path gathers its reasons to give up there, so
+    /// that they all take one branch.
+    #[inline(always)]
+    pub fn try_enter_unless<M: Threading>(
+        &self,
+        threading: M,
+        veto: u32,
+    ) -> Option<Guard<'_, T, M>> {
         if threading.is_serial() {
-            self.busy.store(true, Relaxed);
+            self.busy.store(1, Relaxed);
             let guard = Guard { lock: self, threading };
             compiler_fence(SeqCst);
-            return (!self.taken.load(Acquire)).then_some(guard);
+            return (self.taken.load(Acquire) | veto == 0).then_some(guard);
         }
-        if self.taken.swap(true, Acquire) {
+        if veto != 0 || self.taken.swap(1, Acquire) != 0 {
             return None;
         }
         if !threading.locks() {
@@ -149,7 +160,7 @@ impl<T> Lock<T> {
 
 #[cold]
 #[inline(never)]
-fn exclude_data_calls(busy: &AtomicBool) {
+fn exclude_data_calls(busy: &AtomicU32) {
     // The process has registered, so the kernel can only be short of memory for a moment.
     while membarrier(MembarrierCommand::PrivateExpedited) == Err(rustix::io::Errno::NOMEM) {}
     wait_until_clear(busy);
@@ -158,9 +169,9 @@ fn exclude_data_calls(busy: &AtomicBool) {
 /// Spins, then yields, then naps, so that a holder that has lost its core gets one back.
 #[cold]
 #[inline(never)]
-fn wait_until_clear(flag: &AtomicBool) {
+fn wait_until_clear(flag: &AtomicU32) {
     let mut tries = 0_u32;
-    while flag.load(Acquire) {
+    while flag.load(Acquire) != 0 {
         tries = tries.saturating_add(1);
         match tries {
             ..100 => std::hint::spin_loop(),
@@ -202,12 +213,14 @@ impl<T, M: Threading> Drop for Guard<'_, T, M> {
     #[inline(always)]
     fn drop(&mut self) {
         let Lock { taken, busy, .. } = self.lock;
-        if self.threading.is_serial() { busy } else { taken }.store(false, Release);
+        if self.threading.is_serial() { busy } else { taken }.store(0, Release);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicBool;
+
     use super::*;
 
     #[test]

@@ -103,7 +103,8 @@ impl SharedReceive {
         if self.domain.monitor.failed() || self.queue.srq.has_failed() || chains_are_held() {
             return None;
         }
-        queue.try_post::<DGRAM>(buffer, context, flags)
+        let posted = queue.try_post::<DGRAM>(buffer, context, flags)?;
+        Some(posted.map_or_else(|(status, _)| status, |()| Status::OK))
     }
 
     pub fn require_working(&self) -> Result<()> {

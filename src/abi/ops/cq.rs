@@ -126,12 +126,31 @@ unsafe fn read_into<const LOCKS: bool, F: Format, N: Names>(
             Attempt::Read(count) => count as isize,
             Attempt::Empty => -(Error::AGAIN.number() as isize),
             Attempt::Declined => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),
+            Attempt::Fruitless => {
+                let (entries, names) = out.position();
+                read_one::<LOCKS, F, N>(cq, entries.cast(), names)
+            }
             Attempt::Unfinished(count) => {
                 let (entries, names) = out.position();
                 read_generally::<LOCKS, F, N>(cq, entries.cast(), count, names, out.written())
             }
         }
     }
+}
+
+/// A call of its own, so that the first tier sets nothing up for it.
+///
+/// # Safety
+/// As for [`read_into`].
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn read_one<const LOCKS: bool, F: Format, N: Names>(
+    cq: &Cq,
+    entry: *mut c_void,
+    name: *mut N::Name,
+) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe { read_generally::<LOCKS, F, N>(cq, entry, 1, name, 0) }
 }
 
 /// Goes on with a read that has `written` entries so far.

@@ -217,7 +217,7 @@ impl Call {
 /// # Safety
 /// `fid` is an open endpoint of ours, whose tables are specialised as the parameters say.
 #[inline(always)]
-pub unsafe fn try_transmit<const LOCKS: bool, V: Variant>(
+pub unsafe fn try_transmit<const LOCKS: bool, V: Variant, const ANY: bool>(
     fid: *mut sys::fid_ep,
     described: Option<(Operation, impl Local)>,
 ) -> Option<isize> {
@@ -232,7 +232,8 @@ pub unsafe fn try_transmit<const LOCKS: bool, V: Variant>(
     if credits.is_some_and(|credits| !credits.take(transmit.flags)) {
         return None;
     }
-    let status = handle.endpoint.try_send(threading, transmit, operation.destination, buffer);
+    let status =
+        handle.endpoint.try_send::<ANY>(threading, transmit, operation.destination, buffer);
     if !status.is_some_and(Status::is_ok) {
         credits.inspect(|credits| credits.add(1));
     }
@@ -295,7 +296,8 @@ pub unsafe fn transmit<V: Variant, L: Local>(
 /// buffers, or `Err` with a [`Malformed`].
 ///
 /// The general path is a function with the very same arguments, so that the fast path can jump to
-/// it with nothing saved.
+/// it with nothing saved. It first tries the fast path again for the less usual flags, which would
+/// cost every call a register.
 macro_rules! transmit_calls {
     ($($name:ident($($argument:ident: $type:ty),*) => $describe:expr;)*) => {$(
         #[allow(unused_unsafe, reason = "some calls only convert their arguments")]
@@ -314,16 +316,19 @@ macro_rules! transmit_calls {
 
             #[cold]
             #[inline(never)]
-            unsafe extern "C" fn general<V: $crate::abi::ops::ep_handle::Variant>(fid: *mut $crate::ffi::sys::fid_ep, $($argument: $type),*) -> isize {
+            unsafe extern "C" fn general<const LOCKS: bool, V: $crate::abi::ops::ep_handle::Variant>(fid: *mut $crate::ffi::sys::fid_ep, $($argument: $type),*) -> isize {
                 // SAFETY: as above.
-                unsafe { transmit::<V, _>(fid, |_| Ok(describe($($argument),*)?)) }
+                unsafe {
+                    try_transmit::<LOCKS, V, true>(fid, describe($($argument),*).ok())
+                        .unwrap_or_else(|| transmit::<V, _>(fid, |_| Ok(describe($($argument),*)?)))
+                }
             }
 
             // SAFETY: as above, and only the table that matches the parameters leads here.
             unsafe {
-                match try_transmit::<LOCKS, V>(fid, describe($($argument),*).ok()) {
+                match try_transmit::<LOCKS, V, false>(fid, describe($($argument),*).ok()) {
                     Some(returned) => returned,
-                    None => general::<V>(fid, $($argument),*),
+                    None => general::<LOCKS, V>(fid, $($argument),*),
                 }
             }
         }

@@ -21,6 +21,8 @@ use crate::ffi::verbs::buffer::Buffer;
 /// Posts receives on one kind of handle.
 pub trait Receiver {
     type Handle: Object<Fid = fid_ep>;
+    /// Whether its fast path has a use for the flags.
+    const KEEPS_FLAGS: bool;
 
     fn default_flags(handle: &Self::Handle) -> u64;
     /// The fast path, which gives the call's return value.
@@ -43,6 +45,7 @@ pub struct ToEndpoint<V>(PhantomData<V>);
 
 impl<V: Variant> Receiver for ToEndpoint<V> {
     type Handle = EndpointHandle<V::Service>;
+    const KEEPS_FLAGS: bool = false;
 
     #[inline(always)]
     fn default_flags(handle: &Self::Handle) -> u64 {
@@ -58,10 +61,13 @@ impl<V: Variant> Receiver for ToEndpoint<V> {
         flags: u64,
     ) -> Option<isize> {
         let endpoint = &*handle.endpoint;
-        let status = endpoint.try_recv(threading, buffer, context, flags)?;
-        // Checked after the post, so that a receive cannot slip in behind the flush.
-        if !status.is_ok() || endpoint.connection.has_ended() {
-            return Some(finish(endpoint, status, context, threading));
+        match endpoint.try_recv(threading, buffer, context, flags)? {
+            Err((status, context)) => return Some(finish(endpoint, status, context, threading)),
+            // Checked after the post, so that a receive cannot slip in behind the flush.
+            Ok(()) if endpoint.connection.has_ended() => {
+                return Some(finish(endpoint, Status::OK, 0, threading));
+            }
+            Ok(()) => {}
         }
         V::receive_posted(endpoint);
         Some(0)
@@ -93,13 +99,15 @@ extern "C" fn finish<S: Service>(
     context: usize,
     threading: impl Threading,
 ) -> isize {
-    count(|| endpoint.finish_recv(threading.level(), status, context).map(|()| 0))
+    let posted = if status.is_ok() { Ok(()) } else { Err((status, context)) };
+    count(|| endpoint.finish_recv(threading.level(), posted).map(|()| 0))
 }
 
 pub struct ToContext<const DGRAM: bool>;
 
 impl<const DGRAM: bool> Receiver for ToContext<DGRAM> {
     type Handle = ReceiveContext;
+    const KEEPS_FLAGS: bool = true;
 
     #[inline(always)]
     fn default_flags(handle: &ReceiveContext) -> u64 {
@@ -158,7 +166,7 @@ unsafe extern "C" fn recv<const LOCKS: bool, R: Receiver>(
     // SAFETY: see the top of the file.
     unsafe {
         let (handle, threading) = (object::<R::Handle>(fid), Fixed::<LOCKS>::assume());
-        let flags = R::default_flags(handle);
+        let flags = if R::KEEPS_FLAGS { R::default_flags(handle) } else { 0 };
         match R::try_recv(handle, threading, buffer(buf, len, desc), context as usize, flags) {
             Some(returned) => returned,
             None => recv_generally::<LOCKS, R>(fid, buf, len, desc, _source, context),

@@ -124,7 +124,10 @@ impl<S: Service> Endpoint<S> {
                     || DatagramBuffers::new(&domain.pd, rx_depth, rx_sges, setup.prefixed);
                 let buffers = S::DATAGRAMS.then(buffers).transpose()?;
                 let (ring, poster) = (Ring::new(rx_depth, rx_depth)?, RecvPoster::of_qp(&qp)?);
-                let queue = RecvQueue::new(ring, poster, rx.marked_index, buffers, abilities);
+                let mut queue = RecvQueue::new(ring, poster, rx.marked_index, buffers, abilities);
+                if bindings.rx.selective {
+                    queue.keep_flags();
+                }
                 Some(if S::DATAGRAMS { Queue::Datagram(queue) } else { Queue::Recv(queue) })
             }
         };

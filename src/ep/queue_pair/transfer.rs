@@ -12,12 +12,13 @@ use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::Buffer;
 use crate::object::cq::in_use;
 use crate::transport::poller::chains_are_held;
+use crate::transport::queue;
+use crate::transport::queue::recv::{self, Posted};
 use crate::transport::queue::transmit::Transmit;
-use crate::transport::queue::{self, recv};
 
 impl<S: Service> Endpoint<S> {
     #[inline(always)]
-    pub fn try_send(
+    pub fn try_send<const ANY: bool>(
         &self,
         threading: impl Threading,
         transmit: Transmit,
@@ -25,10 +26,8 @@ impl<S: Service> Endpoint<S> {
         buffer: Buffer,
     ) -> Option<Status> {
         let enabled = self.if_enabled()?;
-        if chains_are_held() || !self.connection.is_open() {
-            return None;
-        }
-        enabled.tx.try_send(threading, enabled.service.try_address(transmit, destination)?, buffer)
+        let transmit = enabled.service.try_address(transmit, destination)?;
+        enabled.tx.try_send::<ANY>(threading, self.connection.veto(), transmit, buffer)
     }
 
     /// Follow it with [`Self::end_batch`], unless it succeeds and has `FI_MORE`.
@@ -98,21 +97,20 @@ impl<S: Service> Endpoint<S> {
         buffer: Buffer,
         context: usize,
         flags: u64,
-    ) -> Option<Status> {
+    ) -> Option<Posted> {
         let rx = &self.if_enabled()?.rx;
         match S::DATAGRAMS {
-            _ if chains_are_held() => None,
             true => rx.try_recv::<true>(threading, buffer, context, flags),
             false => rx.try_recv::<false>(threading, buffer, context, flags),
         }
     }
 
-    pub fn finish_recv(&self, threading: Level, status: Status, context: usize) -> Result<()> {
-        let (enabled, has_ended) = (self.enabled()?, self.connection.has_ended());
-        match has_ended {
-            true => self.cancel_late(enabled, threading, (!status.is_ok()).then_some(context)),
-            false => queue::accepted(status),
+    pub fn finish_recv(&self, threading: Level, posted: Posted) -> Result<()> {
+        if self.connection.has_ended() {
+            let unposted = posted.err().map(|(_, context)| context);
+            return self.cancel_late(self.enabled()?, threading, unposted);
         }
+        posted.or_else(|(status, _)| queue::accepted(status))
     }
 
     /// On a shared receive context, this posts to the context.

@@ -15,7 +15,7 @@ pub struct CompletionChannel {
     _context: Arc<Context>,
 }
 
-thread_safe!(CompletionChannel, DeviceCq);
+thread_safe!(CompletionChannel, DeviceCq, CqPoll);
 
 impl CompletionChannel {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
@@ -54,7 +54,7 @@ impl Drop for CompletionChannel {
 
 pub struct DeviceCq {
     raw: NonNull<sys::ibv_cq>,
-    poll: unsafe extern "C" fn(*mut sys::ibv_cq, i32, *mut sys::ibv_wc) -> i32,
+    poll: Poll,
     channel: Option<Arc<CompletionChannel>>,
     context: Arc<Context>,
 }
@@ -104,12 +104,44 @@ impl DeviceCq {
     /// Fills the start of `batch` with completions.
     #[inline(always)]
     pub fn poll<'a>(&self, batch: &'a mut [Wc]) -> Result<&'a [Wc]> {
+        CqPoll { raw: self.raw(), poll: self.poll, _cq: None }.poll(batch)
+    }
+}
+
+type Poll = unsafe extern "C" fn(*mut sys::ibv_cq, i32, *mut sys::ibv_wc) -> i32;
+
+/// What it takes to poll a device CQ, to keep one load nearer. By default it finds nothing.
+pub struct CqPoll {
+    raw: *mut sys::ibv_cq,
+    poll: Poll,
+    _cq: Option<Arc<DeviceCq>>,
+}
+
+impl Default for CqPoll {
+    fn default() -> Self {
+        extern "C" fn nothing(_: *mut sys::ibv_cq, _: i32, _: *mut sys::ibv_wc) -> i32 {
+            0
+        }
+        Self { raw: ptr::null_mut(), poll: nothing, _cq: None }
+    }
+}
+
+impl CqPoll {
+    pub fn new(cq: &Arc<DeviceCq>) -> Self {
+        Self { raw: cq.raw(), poll: cq.poll, _cq: Some(Arc::clone(cq)) }
+    }
+
+    /// Fills the start of `batch` with completions.
+    #[inline(always)]
+    pub fn poll<'a>(&self, batch: &'a mut [Wc]) -> Result<&'a [Wc]> {
         let start = batch.as_mut_ptr();
         // SAFETY: the CQ is open, and the driver returns at most as many entries as were asked for.
         unsafe {
-            let polled = (self.poll)(self.raw(), batch.len() as i32, start);
-            let polled = u32::try_from(polled).map_err(|_| Error::IO)?;
-            Ok(std::slice::from_raw_parts(start, polled as usize))
+            match (self.poll)(self.raw, batch.len() as i32, start) {
+                polled @ 1.. => Ok(std::slice::from_raw_parts(start, polled as usize)),
+                0 => Ok(&[]),
+                _ => Err(Error::IO),
+            }
         }
     }
 }

@@ -54,6 +54,8 @@ fn checked(status: i32) -> Result<()> {
 pub struct Status(i32);
 
 impl Status {
+    pub const OK: Self = Self(0);
+
     #[inline(always)]
     pub fn is_ok(self) -> bool {
         self.0 == 0

@@ -21,6 +21,7 @@ pub struct RecvPoster {
     raw: *mut c_void,
     post: Post<c_void>,
     prebuilt: Stable<Prebuilt>,
+    refused: *mut sys::ibv_recv_wr,
     _owner: Arc<dyn Any + Send + Sync>,
 }
 
@@ -30,7 +31,6 @@ pub struct RecvPoster {
 struct Prebuilt {
     request: sys::ibv_recv_wr,
     sges: [sys::ibv_sge; 3],
-    refused: *mut sys::ibv_recv_wr,
 }
 
 thread_safe!(RecvPoster);
@@ -54,12 +54,13 @@ impl RecvPoster {
         let post = post.ok_or(Error::NOSYS)?;
         // SAFETY: thin pointers share one ABI, and the function is only ever given `raw`.
         let post = unsafe { std::mem::transmute::<Post<Queue>, Post<c_void>>(post) };
-        Ok(Self { raw: raw.cast(), post, prebuilt: Stable::new(Prebuilt::default()), _owner })
+        let (prebuilt, refused) = (Stable::new(Prebuilt::default()), ptr::null_mut());
+        Ok(Self { raw: raw.cast(), post, prebuilt, refused, _owner })
     }
 
     /// Sets the prebuilt request up for one or two `leading` buffers, and a fixed one behind them.
     pub fn prepare(&mut self, id: u64, leading: usize, trailing: Option<Span<'_>>) {
-        let Prebuilt { request, sges, .. } = &mut *self.prebuilt;
+        let Prebuilt { request, sges } = &mut *self.prebuilt;
         sges[leading] = trailing.unwrap_or_default().sge();
         request.wr_id = id;
         request.num_sge = leading as i32 + i32::from(trailing.is_some());
@@ -73,7 +74,7 @@ impl RecvPoster {
         id: Option<u64>,
         buffers: [Span<'_>; N],
     ) -> Status {
-        let Prebuilt { request, sges, refused } = &mut *self.prebuilt;
+        let Prebuilt { request, sges } = &mut *self.prebuilt;
         for (sge, buffer) in sges.iter_mut().zip(buffers) {
             *sge = buffer.sge();
         }
@@ -81,7 +82,7 @@ impl RecvPoster {
             request.wr_id = id;
         }
         // SAFETY: the queue is open, and `Buffer` vouches for the memory until the completion.
-        Status(unsafe { (self.post)(self.raw, request, refused) })
+        Status(unsafe { (self.post)(self.raw, request, &mut self.refused) })
     }
 
     /// Posts any number of buffers.
@@ -90,7 +91,7 @@ impl RecvPoster {
         let (sg_list, num_sge) = (sges.as_mut_ptr(), sges.len() as i32);
         let mut request = sys::ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list, num_sge };
         // SAFETY: as in `post_prepared`.
-        Status(unsafe { (self.post)(self.raw, &mut request, &mut self.prebuilt.refused) })
+        Status(unsafe { (self.post)(self.raw, &mut request, &mut self.refused) })
     }
 }
 

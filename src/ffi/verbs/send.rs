@@ -97,6 +97,7 @@ type PostSend = unsafe extern "C" fn(
 pub struct SendPoster {
     raw: *mut sys::ibv_qp,
     post: PostSend,
+    refused: *mut sys::ibv_send_wr,
     _qp: Option<Arc<Qp>>,
 }
 
@@ -106,9 +107,15 @@ pub struct Prebuilt(Stable<SendWr>);
 impl Prebuilt {
     pub fn new() -> Self {
         let mut whole = Stable::new(SendWr::default());
-        let SendWr { request, sge, .. } = &mut *whole;
+        let SendWr { request, sge } = &mut *whole;
         (request.sg_list, request.num_sge) = (sge, 1);
         Self(whole)
+    }
+
+    /// The `wr_id` that it was last posted with.
+    #[inline(always)]
+    pub fn id(&self) -> u64 {
+        self.0.request.wr_id
     }
 
     /// Takes a buffer, which is not empty.
@@ -127,7 +134,6 @@ pub struct Loaded<'a>(&'a mut SendWr);
 struct SendWr {
     request: sys::ibv_send_wr,
     sge: sys::ibv_sge,
-    refused: *mut sys::ibv_send_wr,
 }
 
 /// A work request for inline data in two parts. Any number of QPs can share it.
@@ -155,7 +161,7 @@ impl SendPoster {
     pub fn new(qp: &Arc<Qp>) -> Result<Self> {
         // SAFETY: the QP and its context are open.
         let post = unsafe { (*(*qp.raw()).context).ops.post_send }.ok_or(Error::NOSYS)?;
-        Ok(Self { raw: qp.raw(), post, _qp: Some(Arc::clone(qp)) })
+        Ok(Self { raw: qp.raw(), post, refused: ptr::null_mut(), _qp: Some(Arc::clone(qp)) })
     }
 
     /// A queue that takes every request, and completes none.
@@ -168,15 +174,15 @@ impl SendPoster {
         ) -> i32 {
             0
         }
-        Self { raw: ptr::null_mut(), post, _qp: None }
+        Self { raw: ptr::null_mut(), post, refused: ptr::null_mut(), _qp: None }
     }
 
     #[inline(always)]
     pub fn post_one(&mut self, Loaded(whole): Loaded<'_>, work: Work) -> Status {
-        let SendWr { request, refused, .. } = whole;
+        let request = &mut whole.request;
         work.fill(request);
         // SAFETY: the QP is open, and `Buffer` vouches for the memory until the completion.
-        Status(unsafe { (self.post)(self.raw, request, refused) })
+        Status(unsafe { (self.post)(self.raw, request, &mut self.refused) })
     }
 
     /// Has the driver copy `head`, which is not empty, and then `tail`.
@@ -203,7 +209,7 @@ impl SendPoster {
         let mut request = sys::ibv_send_wr { sg_list, num_sge, ..Default::default() };
         work.fill(&mut request);
         // SAFETY: as in `post_one`.
-        Status(unsafe { (self.post)(self.raw, &mut request, &mut ptr::null_mut()) })
+        Status(unsafe { (self.post)(self.raw, &mut request, &mut self.refused) })
     }
 
     /// Posts a chain with one doorbell, and empties it. On failure, also says how many requests at

@@ -20,18 +20,19 @@ impl Table<Owner> {
     /// [`Self::deliver`] for the commonest completions, in few enough registers to need no stack.
     #[inline(always)]
     pub fn deliver_simply<O: Output>(&mut self, wc: &Wc, emit: impl Emit) -> Option<()> {
-        let Row { queue, owner } = self.succeeded(wc, WorkId(wc.wr_id).queue())?;
+        let Row { queue, owner } = self.succeeded(wc, *WorkId::parts_of(wc).0)?;
         if let Queue::Send(queue) = queue {
             return deliver_send::<O>(queue, owner, wc, emit);
         }
         if wc.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
             return None;
         }
-        match queue {
-            Queue::Recv(queue) => deliver_message::<false, O>(queue, owner, wc, emit),
-            Queue::Datagram(queue) => deliver_datagram::<false, O>(queue, owner, wc, emit),
-            _ => None,
+        if let Queue::Recv(queue) = queue {
+            return deliver_message::<false, O>(queue, owner, wc, emit);
         }
+        std::hint::cold_path();
+        let Queue::Datagram(queue) = queue else { return None };
+        deliver_datagram::<false, O>(queue, owner, wc, emit)
     }
 
     #[inline(always)]
@@ -88,7 +89,7 @@ fn deliver_send<O: Output>(
     wc: &Wc,
     emit: impl Emit,
 ) -> Option<()> {
-    let sequence = WorkId(wc.wr_id).key();
+    let sequence = *WorkId::parts_of(wc).1;
     queue.ring.retire(sequence);
     let slot = *queue.ring.slot(sequence);
     if slot.has(SendSlot::WANTED) {

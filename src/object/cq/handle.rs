@@ -18,9 +18,10 @@ use crate::ffi::verbs::send::Verb;
 use crate::object::progress::ProgressSource;
 use crate::transport::completion::{Completion, Failure};
 use crate::transport::poller::devices::CqReservation;
+use crate::transport::poller::held_chains;
 use crate::transport::poller::settle::{CompletionSink, Finished};
 use crate::transport::poller::table::{Queue, Row, SharedQueue, Table};
-use crate::transport::queue::recv::Slots;
+use crate::transport::queue::recv::{Posted, Slots};
 use crate::transport::queue::send::SendQueue;
 use crate::transport::queue::transmit::Transmit;
 use crate::transport::queue::{QueueIndex, WorkId};
@@ -56,7 +57,7 @@ impl QueueHandle {
         let mut state = cq.control();
         let State { poller, channel, .. } = &mut *state;
         let (index, row) = poller.table.add(owner)?;
-        let device_cq = poller.devices.reserve(channel.as_ref(), reservation);
+        let device_cq = poller.reserve(channel.as_ref(), reservation);
         let device_cq = device_cq.inspect_err(|_| poller.table.close(index))?;
         state.refresh();
         drop(state);
@@ -100,17 +101,23 @@ impl QueueHandle {
         Ok(())
     }
 
-    /// See [`SendQueue::try_post`].
+    /// See [`SendQueue::try_post`]. It also declines if `veto` is not zero.
     #[inline(always)]
-    pub fn try_send(
+    pub fn try_send<const ANY: bool>(
         &self,
         threading: impl Threading,
+        veto: u32,
         transmit: Transmit,
         buffer: Buffer,
     ) -> Option<Status> {
-        let poller = &mut self.cq.state.try_enter(threading)?.poller;
+        let poller = &mut self.cq.state.try_enter_unless(threading, veto | held_chains())?.poller;
         let Queue::Send(queue) = &mut self.row(&mut poller.table).queue else { return None };
-        queue.try_post(&mut poller.request, transmit, buffer)
+        let status = queue.try_post::<ANY>(&mut poller.request, transmit, buffer)?;
+        if !status.is_ok() {
+            std::hint::cold_path();
+            poller.retract();
+        }
+        Some(status)
     }
 
     /// Posts any send, or holds it if it has `FI_MORE`.
@@ -156,8 +163,8 @@ impl QueueHandle {
         buffer: Buffer,
         context: usize,
         flags: u64,
-    ) -> Option<Status> {
-        match self.queue(&mut *self.cq.state.try_enter(threading)?) {
+    ) -> Option<Posted> {
+        match self.queue(&mut *self.cq.state.try_enter_unless(threading, held_chains())?) {
             Queue::Recv(queue) if !DGRAM => queue.try_post::<false>(buffer, context, flags),
             Queue::Datagram(queue) if DGRAM => queue.try_post::<true>(buffer, context, flags),
             _ => None,

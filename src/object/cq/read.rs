@@ -13,7 +13,7 @@ use super::state::State;
 use crate::base::error::{Error, Result};
 use crate::base::lock::{Level, Threading};
 use crate::base::log::refuse;
-use crate::transport::poller::{BATCH, Poller};
+use crate::transport::poller::{Direct, Poller};
 
 /// What came of the first tier.
 pub enum Attempt {
@@ -24,47 +24,42 @@ pub enum Attempt {
     /// It polled, and [`Cq::read`] should go on for so many more entries. There is always room for
     /// them, which spares the first tier from keeping the number that was asked for.
     Unfinished(usize),
+    /// It polled, and has no entry and nothing left. [`Cq::read`] should try for one.
+    Fruitless,
 }
 
 impl Cq {
     /// The first tier. It cannot panic.
     #[inline(always)]
     pub fn try_read<O: Output>(&self, threading: impl Threading, out: &mut O) -> Attempt {
-        let asked = out.room();
-        if asked.wrapping_sub(1) >= BATCH {
-            return Attempt::Declined;
-        }
         let Some(mut state) = self.state.try_enter(threading) else { return Attempt::Declined };
         let State { poller, idle, .. } = &mut *state;
-        let Poller { direct: Some(device), batch, table, .. } = poller else {
+        let Poller { direct, device, batch, table, .. } = poller;
+        let (asked, first) = (out.room(), batch.as_ptr().addr());
+        if asked.wrapping_sub(1) >= *direct as usize {
             return Attempt::Declined;
-        };
-        let first = batch.as_ptr().addr();
-        match device.poll(&mut batch[..asked]) {
+        }
+        let mut rest = match device.poll(batch.get_mut(..asked).unwrap_or_default()) {
+            Ok(polled @ [_, ..]) => polled,
             Ok([]) => {
                 *idle = idle.wrapping_add(1);
-                if *idle != 0 {
-                    return Attempt::Empty;
-                }
+                return if *idle != 0 { Attempt::Empty } else { Attempt::Fruitless };
             }
-            Ok(mut rest) => {
-                while let [wc, later @ ..] = rest {
-                    // SAFETY: there was room for all that were polled, and each emits at most once.
-                    let emit = |completion, name| unsafe { out.push_unchecked(completion, name) };
-                    if table.deliver_simply::<O>(wc, emit).is_none() {
-                        std::hint::cold_path();
-                        let start = (rest.as_ptr().addr() - first) / size_of_val(wc);
-                        let left = rest.len();
-                        poller.leave(start..start + left);
-                        return Attempt::Unfinished(left);
-                    }
-                    rest = later;
-                }
+            Err(_) => return Attempt::Fruitless,
+        };
+        while let [wc, later @ ..] = rest {
+            // SAFETY: there was room for all that were polled, and each emits at most once.
+            let emit = |completion, name| unsafe { out.push_unchecked(completion, name) };
+            if table.deliver_simply::<O>(wc, emit).is_none() {
+                std::hint::cold_path();
+                let (start, left) = ((rest.as_ptr().addr() - first) / size_of_val(wc), rest.len());
+                poller.leave(start..start + left);
+                return Attempt::Unfinished(left);
             }
-            Err(_) => {}
+            rest = later;
         }
         match out.written() {
-            0 => Attempt::Unfinished(1),
+            0 => Attempt::Fruitless,
             written => Attempt::Read(written),
         }
     }
@@ -105,15 +100,15 @@ impl Cq {
             if stuck.is_some() {
                 return self.read_backlog(threading.level(), state, out);
             }
-            if state.poller.direct.is_none() {
+            if state.poller.direct == Direct::Closed {
                 state.refresh();
             }
             if out.written() > 0 && (dry || out.room() == 0) {
                 return Ok(out.written());
             }
-            let asked = out.room().min(BATCH);
-            let Poller { direct, batch, unsettled, .. } = &mut state.poller;
-            let device = direct.as_ref().filter(|_| asked > 0);
+            let Poller { direct, device, batch, unsettled, .. } = &mut state.poller;
+            let asked = out.room().min(*direct as usize);
+            let device = Some(device).filter(|_| asked > 0);
             match device.map(|device| device.poll(&mut batch[..asked]).map(<[_]>::len)) {
                 Some(Ok(0)) if out.written() == 0 => {
                     state.tick(threading.level(), &self.domain.monitor);

@@ -7,7 +7,7 @@
 mod events;
 mod steps;
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -25,12 +25,12 @@ use crate::proto::addr::SockAddr;
 use crate::proto::connection::{Input, State};
 use crate::proto::private_data;
 
-const UNCONNECTED: u8 = 0;
-const OPEN: u8 = 1;
-const ENDED: u8 = 2;
+const OPEN: u32 = 0;
+const UNCONNECTED: u32 = 1;
+const ENDED: u32 = 2;
 
 pub struct Connection {
-    phase: AtomicU8,
+    phase: AtomicU32,
     context: AtomicUsize,
     last_wqe_reached: AtomicBool,
     peer: OnceLock<SockAddr>,
@@ -83,7 +83,7 @@ impl Connection {
             device: Arc::clone(device),
         };
         Arc::new(Self {
-            phase: AtomicU8::new(UNCONNECTED),
+            phase: AtomicU32::new(UNCONNECTED),
             context: AtomicUsize::new(0),
             last_wqe_reached: AtomicBool::new(false),
             peer: OnceLock::new(),
@@ -104,7 +104,13 @@ impl Connection {
     /// Whether sends are accepted.
     #[inline(always)]
     pub fn is_open(&self) -> bool {
-        self.phase.load(Ordering::Acquire) == OPEN
+        self.veto() == 0
+    }
+
+    /// Zero while it is open.
+    #[inline(always)]
+    pub fn veto(&self) -> u32 {
+        self.phase.load(Ordering::Acquire)
     }
 
     /// Whether the QP is in the error state, or about to be.

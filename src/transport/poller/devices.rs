@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::verbs::Context;
-use crate::ffi::verbs::cq::{CompletionChannel, DeviceCq};
+use crate::ffi::verbs::cq::{CompletionChannel, CqPoll, DeviceCq};
 
 /// The room that one work queue needs.
 #[derive(Clone, Copy)]
@@ -86,6 +86,10 @@ impl DeviceCqs {
 
     pub fn get(&self, index: usize) -> &Arc<DeviceCq> {
         &self.list[index].cq
+    }
+
+    pub fn first(&self) -> CqPoll {
+        self.list.first().map(|device| CqPoll::new(&device.cq)).unwrap_or_default()
     }
 
     /// Asks for a notification from each that can give one.

@@ -1,6 +1,6 @@
 //! The poller: device CQs, and the work queues that complete on them. It has no lock of its own.
 //!
-//! Its owner may poll [`Poller::direct`] itself, and take plain successes straight from the table.
+//! Its owner may poll [`Poller::device`] itself, and take plain successes straight from the table.
 //! Everything else is *settled*: turned into finished operations for a [`CompletionSink`].
 
 pub mod devices;
@@ -9,37 +9,49 @@ pub mod table;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use self::devices::{CqPlan, CqReservation, DeviceCqs};
 use self::settle::{CompletionSink, Fault, Outlet};
 use self::table::{Queue, Row, Table};
 use super::completion::Failure;
-use super::queue::QueueIndex;
+use super::queue::{QueueIndex, WorkId};
 use crate::base::error::Result;
 use crate::base::lock::Level;
 use crate::ffi::sys;
-use crate::ffi::verbs::cq::{DeviceCq, Wc};
+use crate::ffi::verbs::cq::{CompletionChannel, CqPoll, DeviceCq, Wc};
 use crate::ffi::verbs::send::Prebuilt;
 
 /// The most completions that one poll takes.
 pub const BATCH: usize = 64;
 
 /// How many pollers hold a chain for `FI_MORE`.
-static HOLDING: AtomicUsize = AtomicUsize::new(0);
+static HOLDING: AtomicU32 = AtomicU32::new(0);
 
-/// Whether a chain is held anywhere. A batch may end on any endpoint, so every post asks.
+/// Not zero while a chain is held anywhere. A batch may end on any endpoint, so every post asks.
+#[inline(always)]
+pub fn held_chains() -> u32 {
+    HOLDING.load(Relaxed)
+}
+
 #[inline(always)]
 pub fn chains_are_held() -> bool {
-    HOLDING.load(Relaxed) != 0
+    held_chains() != 0
+}
+
+/// How many completions the owner may poll itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(usize)]
+pub enum Direct {
+    Closed = 0,
+    /// There is one device CQ, no chain is held, and nothing that was polled earlier is waiting.
+    Open = BATCH,
 }
 
 pub struct Poller<O> {
-    /// The device CQ, while a read can go straight from it to the program: it is the only one, no
-    /// chain is held, and nothing polled earlier is waiting.
-    pub direct: Option<Arc<DeviceCq>>,
-    /// Where `direct` is kept meanwhile, so that no reference count changes on the data path.
-    parked: Option<Arc<DeviceCq>>,
+    pub direct: Direct,
+    /// The first device CQ.
+    pub device: CqPoll,
     pub table: Table<O>,
     /// One for all its send queues, so that it stays in the cache.
     pub request: Prebuilt,
@@ -59,8 +71,8 @@ pub struct Poller<O> {
 impl<O: Default> Poller<O> {
     pub fn new(plan: CqPlan) -> Self {
         Self {
-            direct: None,
-            parked: None,
+            direct: Direct::Closed,
+            device: CqPoll::default(),
             table: Table::default(),
             request: Prebuilt::new(),
             batch: [Wc::default(); BATCH],
@@ -79,25 +91,39 @@ impl<O: Default> Poller<O> {
             && self.devices.len() == 1
             && self.held.is_empty()
             && !self.dead;
-        let device = self.direct.take().or_else(|| self.parked.take());
-        if open {
-            self.direct = device.or_else(|| Some(Arc::clone(self.devices.get(0))));
-        } else {
-            self.parked = device;
-        }
+        self.direct = if open { Direct::Open } else { Direct::Closed };
     }
 
     /// Leaves the end of a batch to be settled, which closes the direct path.
     #[inline(always)]
     pub fn leave(&mut self, unsettled: Range<usize>) {
-        self.unsettled = unsettled;
-        std::mem::swap(&mut self.direct, &mut self.parked);
+        (self.unsettled, self.direct) = (unsettled, Direct::Closed);
+    }
+
+    /// See [`DeviceCqs::reserve`].
+    pub fn reserve(
+        &mut self,
+        channel: Option<&Arc<CompletionChannel>>,
+        reservation: CqReservation,
+    ) -> Result<Arc<DeviceCq>> {
+        self.devices.reserve(channel, reservation).inspect(|_| self.device = self.devices.first())
     }
 
     /// See [`DeviceCqs::release`].
     pub fn release(&mut self, cq: &Arc<DeviceCq>, reservation: CqReservation) {
-        (self.direct, self.parked) = (None, None);
         self.devices.release(cq, reservation);
+        self.device = self.devices.first();
+    }
+
+    /// Takes back the request that [`SendQueue::try_post`] has just failed to post.
+    ///
+    /// [`SendQueue::try_post`]: super::queue::send::SendQueue::try_post
+    #[inline(always)]
+    pub fn retract(&mut self) {
+        let index = WorkId(self.request.id()).queue() & !WorkId::INDIRECT;
+        if let Some(Row { queue: Queue::Send(queue), .. }) = self.table.get(index) {
+            drop(queue.ring.take_back(1));
+        }
     }
 
     fn settle(&mut self, threading: Level, sink: &mut impl CompletionSink<O>) {

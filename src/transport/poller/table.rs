@@ -98,9 +98,9 @@ impl<O: Default> Table<O> {
     /// The row that a completion is from, if it succeeded and is for the direct path.
     #[inline(always)]
     pub fn succeeded(&mut self, wc: &Wc, index: QueueIndex) -> Option<&mut Row<O>> {
-        if wc.status != sys::IBV_WC_SUCCESS {
-            return None;
-        }
-        self.get(index)
+        // Success is zero, so any other status puts the index out of range.
+        const { assert!(sys::IBV_WC_SUCCESS == 0) };
+        let index = u64::from(wc.status) << 32 | u64::from(index);
+        self.rows.get_mut(usize::try_from(index).ok()?).map(|row| &mut **row)
     }
 }

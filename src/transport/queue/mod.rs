@@ -10,6 +10,7 @@ pub mod transmit;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::verbs::Status;
+use crate::ffi::verbs::cq::Wc;
 
 /// A work queue's index in its poller's table.
 pub type QueueIndex = u32;
@@ -28,6 +29,13 @@ impl WorkId {
     #[inline(always)]
     pub fn new(queue: QueueIndex, key: u32) -> Self {
         Self(u64::from(queue) << 32 | u64::from(key))
+    }
+
+    /// The index and the key of a completion, as two narrow loads.
+    #[inline(always)]
+    pub fn parts_of(wc: &Wc) -> (&QueueIndex, &u32) {
+        let [first, second]: &[u32; 2] = zerocopy::transmute_ref!(&wc.wr_id);
+        if cfg!(target_endian = "little") { (second, first) } else { (first, second) }
     }
 
     #[inline(always)]

@@ -45,6 +45,8 @@ pub trait Slots {
     fn vacancy(&mut self) -> Option<(u32, &mut RecvSlot)>;
     /// Records the receive in the vacant slot.
     fn occupy(&mut self);
+    /// Frees the slot that was occupied last.
+    fn retract(&mut self, key: u32) -> Option<RecvSlot>;
     /// The receive that a completion is for.
     fn find(&self, id: WorkId) -> Option<(u32, &RecvSlot)>;
     /// Frees a slot that `find` gave.
@@ -65,6 +67,11 @@ impl Slots for Ring<RecvSlot> {
     #[inline(always)]
     fn occupy(&mut self) {
         self.advance();
+    }
+
+    #[inline(always)]
+    fn retract(&mut self, _: u32) -> Option<RecvSlot> {
+        self.take_back(1).next()
     }
 
     #[inline(always)]
@@ -119,6 +126,12 @@ impl Slots for Pool {
     }
 
     #[inline(always)]
+    fn retract(&mut self, key: u32) -> Option<RecvSlot> {
+        self.release(key);
+        self.slots.get(key as usize).map(|&(slot, _)| slot)
+    }
+
+    #[inline(always)]
     fn find(&self, id: WorkId) -> Option<(u32, &RecvSlot)> {
         let (slot, next) = self.slots.get(id.key() as usize)?;
         (*next == Self::TAKEN).then_some((id.key(), slot))
@@ -145,6 +158,9 @@ impl Slots for Pool {
     }
 }
 
+/// On failure, what the driver said and the receive's context.
+pub type Posted = std::result::Result<(), (Status, usize)>;
+
 pub struct RecvQueue<S> {
     pub slots: S,
     /// Datagram queues have these.
@@ -155,6 +171,8 @@ pub struct RecvQueue<S> {
     index: QueueIndex,
     /// The device refuses a receive that has no SGE.
     needs_sge: bool,
+    /// The longest buffer that [`Self::try_post`] takes.
+    fast_len: usize,
 }
 
 impl<S: Slots> RecvQueue<S> {
@@ -171,7 +189,15 @@ impl<S: Slots> RecvQueue<S> {
         poster.prepare(WorkId::new(index, 0).0, leading, scratch);
         let hidden = datagrams.as_ref().map_or(0, DatagramBuffers::hidden);
         let (datagrams, needs_sge) = (datagrams.map(Box::new), abilities.iwarp);
-        Self { slots, hidden, datagrams, poster, index, needs_sge }
+        let fast_len =
+            if datagrams.as_ref().is_some_and(|buffers| buffers.bounces()) { 0 } else { MAX_LEN };
+        Self { slots, hidden, datagrams, poster, index, needs_sge, fast_len }
+    }
+
+    /// Has every receive's flags kept, for selective completion. The fast path keeps them only in a
+    /// shared queue, which cannot know whether an endpoint will want them.
+    pub fn keep_flags(&mut self) {
+        self.fast_len = 0;
     }
 
     /// Posts the common case: one registered buffer. `None` leaves the operation, valid or not, to
@@ -182,29 +208,35 @@ impl<S: Slots> RecvQueue<S> {
         buffer: Buffer,
         context: usize,
         flags: u64,
-    ) -> Option<Status> {
-        if buffer.is_null() || !buffer.has_key() || !(1..MAX_LEN).contains(&buffer.len()) {
+    ) -> Option<Posted> {
+        if buffer.is_null() || buffer.len().wrapping_sub(1) >= self.fast_len || !buffer.has_key() {
             return None;
         }
         let (key, slot) = self.slots.vacancy()?;
-        (slot.context, slot.flags) = (context, flags as u32);
-        let id = S::UNORDERED.then_some(WorkId::new(self.index, key).0);
-        let status = if DGRAM {
-            let datagrams = self.datagrams.as_deref().filter(|buffers| !buffers.bounces())?;
-            slot.len = buffer.len() as u32;
-            if datagrams.prefixed {
-                slot.prefix = Some(buffer.head()?);
-                self.poster.post_prepared(id, [buffer])
-            } else {
-                self.poster.post_prepared(id, [datagrams.piece(key), buffer])
-            }
-        } else {
-            self.poster.post_prepared(id, [buffer])
-        };
-        if status.is_ok() {
-            self.slots.occupy();
+        slot.context = context;
+        if S::UNORDERED {
+            slot.flags = flags as u32;
         }
-        Some(status)
+        let id = S::UNORDERED.then_some(WorkId::new(self.index, key).0);
+        let mut header = None;
+        if DGRAM {
+            slot.len = buffer.len() as u32;
+            match self.hidden {
+                0 => slot.prefix = Some(buffer.head()?),
+                _ => header = Some(self.datagrams.as_deref()?.piece(key)),
+            }
+        }
+        self.slots.occupy();
+        let status = match header {
+            Some(header) => self.poster.post_prepared(id, [header, buffer]),
+            None => self.poster.post_prepared(id, [buffer]),
+        };
+        if !status.is_ok() {
+            std::hint::cold_path();
+            // Read back, so that the post need not keep it in a register.
+            return Some(Err((status, self.slots.retract(key).map_or(0, |slot| slot.context))));
+        }
+        Some(Ok(()))
     }
 
     /// Posts any receive.

@@ -77,9 +77,11 @@ impl<T: Copy + Default> Ring<T> {
     }
 
     /// Records an operation under the number that `next` gave.
+    #[inline(always)]
     pub fn push(&mut self, slot: T) {
-        self.slots[self.head] = slot;
+        let sequence = self.head;
         self.advance();
+        self.slots[sequence] = slot;
     }
 
     #[inline(always)]
@@ -132,6 +134,7 @@ impl<T: Copy + Default> Ring<T> {
     }
 
     /// Takes back the newest `count` operations, and gives them oldest first.
+    #[inline(always)]
     pub fn take_back(&mut self, count: u32) -> impl Iterator<Item = T> {
         let count = count.min(self.len());
         self.head = self.head.wrapping_sub(count);

@@ -10,7 +10,7 @@ use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::{Arena, Buffer, Span, Spans};
-use crate::ffi::verbs::send::{Chain, Loaded, Prebuilt, Remote, SendPoster, Verb, Work};
+use crate::ffi::verbs::send::{Chain, Prebuilt, Remote, SendPoster, Verb, Work};
 
 #[derive(Clone, Copy, Default)]
 pub struct SendLimits {
@@ -50,6 +50,7 @@ pub struct SendQueue {
     /// The most bytes that are sent inline.
     inline: u16,
     read_sge: u8,
+    selective: bool,
     iwarp: bool,
     counted: bool,
     device_memory: bool,
@@ -71,8 +72,9 @@ struct Extras {
 struct FastPath {
     inline: usize,
     keyed: usize,
-    /// Operation flags that need the general path.
-    other_flags: u64,
+    /// The operation flags that make a difference, and those among them of a usual operation.
+    significant: u64,
+    usual: u64,
 }
 
 /// An RMA operation of no bytes needs no key and no right.
@@ -105,13 +107,13 @@ impl SendQueue {
             signalling: Signalling {
                 id: WorkId::new(if ordered { index } else { index | WorkId::INDIRECT }, 0).0,
                 mask: if signal_all { 0 } else { (1 << interval.ilog2()) - 1 },
-                implied_flags: if limits.selective { 0 } else { sys::FI_COMPLETION as u32 },
             },
             unproved_levels: (sys::FI_DELIVERY_COMPLETE | untransmitted) as u32,
             max_msg_size: limits.max_msg_size as u32,
             inject_size: limits.inject_size as u16,
             inline: limits.inline.min(limits.inject_size).min(limits.max_msg_size) as u16,
             read_sge: abilities.read_sge.clamp(1, u8::MAX.into()) as u8,
+            selective: limits.selective,
             iwarp: abilities.iwarp,
             counted: limits.counted,
             device_memory: limits.device_memory,
@@ -123,51 +125,53 @@ impl SendQueue {
     }
 
     fn open_fast_path(&mut self) {
-        let plain = sys::FI_COMPLETION
-            | sys::FI_INJECT
+        let usual = if self.selective { sys::FI_COMPLETION } else { 0 };
+        let plain = sys::FI_COMPLETION & !usual
             | sys::FI_REMOTE_CQ_DATA
             | sys::FI_INJECT_COMPLETE
             | sys::FI_TRANSMIT_COMPLETE;
         self.fast = FastPath {
             inline: if self.device_memory { 0 } else { self.inline.into() },
             keyed: self.max_msg_size as usize,
-            other_flags: !plain | u64::from(self.unproved_levels),
+            usual,
+            significant: !plain | u64::from(self.unproved_levels),
         };
     }
 
     /// Posts the common case: one buffer that the device takes as it is, with plain flags. `None`
-    /// leaves the operation, valid or not, to [`Self::post`].
+    /// leaves the operation, valid or not, to [`Self::post`]. Only with `ANY` does it take
+    /// `FI_INJECT`, or the lack of `FI_COMPLETION` where that is selective.
+    ///
+    /// The request is counted even if the device refuses it, so that nothing of the queue need be
+    /// kept across the call. The caller takes it back.
     #[inline(always)]
-    pub fn try_post(
+    pub fn try_post<const ANY: bool>(
         &mut self,
         request: &mut Prebuilt,
         transmit: Transmit,
         buffer: Buffer,
     ) -> Option<Status> {
+        let (wanted, injected) = match transmit.flags & self.fast.significant {
+            _ if transmit.injected => (false, true),
+            usual if usual == self.fast.usual => (true, false),
+            _ if !ANY => return None,
+            other if other & !(sys::FI_COMPLETION | sys::FI_INJECT) != 0 => return None,
+            other => (other & sys::FI_COMPLETION == self.fast.usual, other & sys::FI_INJECT != 0),
+        };
         let last_byte = buffer.len().wrapping_sub(1);
-        if buffer.is_null() || !transmit.injected && transmit.flags & self.fast.other_flags != 0 {
-            None
+        let flags = if buffer.is_null() {
+            return None;
         } else if transmit.verb.is_outbound() && last_byte < self.fast.inline {
-            self.post_one(request.load(buffer), transmit, sys::IBV_SEND_INLINE)
-        } else if transmit.flags & sys::FI_INJECT == 0
-            && buffer.has_key()
-            && last_byte < self.fast.keyed
-        {
-            self.post_one(request.load(buffer), transmit, 0)
+            sys::IBV_SEND_INLINE
+        } else if !injected && buffer.has_key() && last_byte < self.fast.keyed {
+            0
         } else {
-            None
-        }
-    }
-
-    #[inline(always)]
-    fn post_one(&mut self, request: Loaded<'_>, transmit: Transmit, flags: u32) -> Option<Status> {
-        let (work, slot) = self.signalling.describe(transmit, self.ring.next()?, flags);
-        *self.ring.vacant()?.1 = slot;
-        let status = self.poster.post_one(request, work);
-        if status.is_ok() {
-            self.ring.advance();
-        }
-        Some(status)
+            return None;
+        };
+        let request = request.load(buffer);
+        let (work, slot) = self.signalling.describe(transmit, wanted, self.ring.next()?, flags);
+        self.ring.push(slot);
+        Some(self.poster.post_one(request, work))
     }
 
     /// Posts any operation, or adds it to the chain: if it has `FI_MORE`, takes several requests,
@@ -185,11 +189,13 @@ impl SendQueue {
         let inline = transmit.verb.is_outbound()
             && (1..=self.inline.into()).contains(&len)
             && (copied || !fenced && !spans.iter().any(|span| span.is_device_memory()));
+        let wanted =
+            !transmit.injected && (!self.selective || transmit.flags & sys::FI_COMPLETION != 0);
         // The peer answers a read only when all before it has been placed.
         let proved_by_read = transmit.flags as u32 & self.unproved_levels != 0
             && transmit.verb.is_outbound()
             && connected
-            && (self.counted || self.signalling.is_wanted(transmit));
+            && (self.counted || wanted);
         let per_request = if is_read { self.read_sge.into() } else { spans.len().max(1) };
         let requests = spans.len().div_ceil(per_request).max(1) + usize::from(proved_by_read);
         let first = self.ring.make_room(requests as u32)?;
@@ -219,7 +225,7 @@ impl SendQueue {
                 part = &empty;
             }
             let (work, slot) = match later {
-                0 => self.signalling.describe(transmit, sequence, flags),
+                0 => self.signalling.describe(transmit, wanted, sequence, flags),
                 _ => self.signalling.describe_leading(transmit, sequence, flags),
             };
             match &mut chain {

@@ -37,22 +37,20 @@ pub(super) struct Signalling {
     pub id: u64,
     /// A request is signalled regardless when these bits of its sequence number are clear.
     pub mask: u32,
-    /// `FI_COMPLETION`, unless completions are selective.
-    pub implied_flags: u32,
 }
 
 impl Signalling {
+    /// The work request for an operation, and its slot. Its success is `wanted` if it is owed an entry.
     #[inline(always)]
-    pub fn is_wanted(&self, transmit: Transmit) -> bool {
-        let flags = transmit.flags as u32 | self.implied_flags;
-        !transmit.injected && flags & sys::FI_COMPLETION as u32 != 0
-    }
-
-    /// The work request for an operation, and its slot.
-    #[inline(always)]
-    pub fn describe(&self, transmit: Transmit, sequence: u32, flags: u32) -> (Work, SendSlot) {
+    pub fn describe(
+        &self,
+        transmit: Transmit,
+        wanted: bool,
+        sequence: u32,
+        flags: u32,
+    ) -> (Work, SendSlot) {
         let kind = if transmit.injected { SendSlot::INJECTED } else { 0 };
-        let (marks, signal) = if self.is_wanted(transmit) {
+        let (marks, signal) = if wanted {
             (SendSlot::WANTED | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
         } else if sequence & self.mask == 0 {
             std::hint::cold_path();
@@ -77,6 +75,6 @@ impl Signalling {
         flags: u32,
     ) -> (Work, SendSlot) {
         let class = SendSlot::LEADING;
-        self.describe(Transmit { class, context: 0, injected: true, ..transmit }, sequence, flags)
+        self.describe(Transmit { class, context: 0, ..transmit }, false, sequence, flags)
     }
 }
