@@ -3,7 +3,7 @@
 //! There is no thread for them. They are read by whoever is about to sleep, closes an endpoint,
 //! reads an EQ, or has long found a CQ empty.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,13 @@ use crate::ffi::os::poll::set_nonblocking;
 use crate::ffi::os::wait::{Wait, Watch};
 use crate::ffi::verbs::Context;
 use crate::ffi::verbs::async_event::{self, AsyncEvent};
+
+static LINK_LOSSES: AtomicU64 = AtomicU64::new(0);
+
+/// It grows whenever a domain of this process hears that a port has gone down.
+pub fn link_losses() -> u64 {
+    LINK_LOSSES.load(Ordering::Relaxed)
+}
 
 /// The owner of a QP.
 pub trait QpWatcher: Send + Sync {
@@ -139,6 +146,7 @@ impl AsyncEvents {
                     Inventory::invalidate();
                 }
                 AsyncEvent::Port { number, up: false } => {
+                    LINK_LOSSES.fetch_add(1, Ordering::Relaxed);
                     log!(
                         FI_LOG_WARN,
                         FI_LOG_DOMAIN,

@@ -46,6 +46,11 @@ pub enum Action {
 }
 
 impl State {
+    /// Whether only an event from rdma_cm leads on from here.
+    pub fn awaits_answer(self) -> bool {
+        !matches!(self, Self::Idle | Self::Requested | Self::Connected | Self::Ended)
+    }
+
     /// The next state and the actions that lead there. An input that is out of place, as late
     /// events are, changes nothing.
     pub fn step(self, input: Input) -> (Self, &'static [Action]) {

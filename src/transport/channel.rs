@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -15,7 +16,7 @@ use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::os::cancel;
 use crate::ffi::os::fork::PerProcess;
-use crate::ffi::os::poll::{poll, readable};
+use crate::ffi::os::poll::{Timer, poll, readable};
 use crate::ffi::os::worker::Worker;
 use crate::ffi::sys;
 use crate::ffi::verbs::cm::{self, Channel, Id};
@@ -24,7 +25,12 @@ use crate::proto::addr::SockAddr;
 /// The owner of an rdma_cm identifier.
 pub trait Handler: Send + Sync {
     fn on_cm_event(&self, event: cm::Event);
+
+    /// Called about once a [`TICK`], while anyone on the channel holds [`Ticks`].
+    fn on_tick(&self) {}
 }
+
+pub const TICK: Duration = Duration::from_secs(3);
 
 pub struct EventChannel {
     routes: Arc<Routes>,
@@ -38,6 +44,23 @@ struct Routes {
     handlers: Mutex<FxHashMap<usize, Weak<dyn Handler>>>,
     /// What is kept only until its identifier's next event.
     abandoned: Mutex<FxHashMap<usize, Box<dyn Send>>>,
+    timer: Timer,
+    /// How many [`Ticks`] there are, and when the timer runs out if there are any.
+    ticking: Mutex<(usize, Option<Instant>)>,
+}
+
+/// Keeps a channel's timer running.
+pub struct Ticks(Arc<Routes>);
+
+impl Drop for Ticks {
+    fn drop(&mut self) {
+        let (holders, due) = &mut *self.0.ticking.lock();
+        *holders -= 1;
+        if *holders == 0 {
+            *due = None;
+            self.0.timer.set(Duration::ZERO);
+        }
+    }
 }
 
 /// Routes one identifier's events to its handler, until dropped.
@@ -47,6 +70,14 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    pub fn ticks(&self) -> Ticks {
+        let routes = &self.channel.routes;
+        let (holders, due) = &mut *routes.ticking.lock();
+        *holders += 1;
+        due.get_or_insert_with(|| routes.start_timer());
+        Ticks(Arc::clone(routes))
+    }
+
     /// Keeps `parts` until the identifier's next event. Call it under the handler's lock.
     pub fn abandon(&self, parts: Box<dyn Send>) {
         self.channel.routes.abandoned.lock().insert(self.token, parts);
@@ -83,8 +114,9 @@ impl EventChannel {
         Ok(channel)
     }
 
-    pub fn fd(&self) -> RawFd {
-        self.routes.channel.fd()
+    /// One of them is readable whenever there is something to dispatch.
+    pub fn fds(&self) -> [RawFd; 2] {
+        [self.routes.channel.fd(), self.routes.timer.fd()]
     }
 
     /// Handles every waiting event. It takes the handlers' locks, so hold none of those.
@@ -109,8 +141,9 @@ impl EventChannel {
 
 impl Routes {
     fn new() -> Result<Arc<Self>> {
-        let (order, handlers, abandoned) = Default::default();
-        Ok(Arc::new(Self { channel: Channel::new()?, order, handlers, abandoned }))
+        let (order, handlers, abandoned, ticking) = Default::default();
+        let (channel, timer) = (Channel::new()?, Timer::new()?);
+        Ok(Arc::new(Self { channel, order, handlers, abandoned, timer, ticking }))
     }
 
     fn dispatch(&self) {
@@ -124,10 +157,33 @@ impl Routes {
             let parts = self.abandoned.lock().remove(&token);
             drop(parts);
         }
+        let mut ticking = self.ticking.lock();
+        if ticking.1.is_some_and(|due| due <= Instant::now()) {
+            ticking.1 = Some(self.start_timer());
+            drop(ticking);
+            self.tick();
+        }
+    }
+
+    fn start_timer(&self) -> Instant {
+        // In this order, the time has come once the timer is readable.
+        let due = Instant::now() + TICK;
+        self.timer.set(TICK);
+        due
+    }
+
+    fn tick(&self) {
+        let (handlers, mut all) = (self.handlers.lock(), Vec::new());
+        // Without the memory, the next tick will do.
+        if all.try_reserve(handlers.len()).is_ok() {
+            all.extend(handlers.values().filter_map(Weak::upgrade));
+        }
+        drop(handlers);
+        all.iter().for_each(|handler| handler.on_tick());
     }
 
     fn serve(&self, owner: &UnixStream) {
-        let mut inputs = [readable(owner.as_raw_fd()), readable(self.channel.fd())];
+        let mut inputs = [owner.as_raw_fd(), self.channel.fd(), self.timer.fd()].map(readable);
         while poll(&mut inputs, None).is_err() || inputs[0].revents == 0 {
             // A fault in one connection must not stop the rest.
             let _ = catch_unwind(AssertUnwindSafe(|| self.dispatch()));

@@ -1,9 +1,8 @@
-//! A sink that hands reports from the connection thread to an owner who polls.
+//! A sink that hands reports from the connection thread to an RDM endpoint.
 
 use std::collections::VecDeque;
 use std::os::fd::RawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
@@ -13,8 +12,7 @@ use crate::base::error::Result;
 use crate::ffi::os::poll::Bell;
 
 pub struct Mailbox {
-    /// It changes, like the bell, only under the lock of `reports`.
-    has_mail: AtomicBool,
+    /// It changes only under the lock of `reports`.
     bell: Bell,
     reports: Mutex<VecDeque<(usize, Report)>>,
     channel: Arc<EventChannel>,
@@ -23,16 +21,10 @@ pub struct Mailbox {
 impl Mailbox {
     pub fn new() -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            has_mail: AtomicBool::new(false),
             bell: Bell::new()?,
             reports: Mutex::default(),
             channel: EventChannel::automatic()?,
         }))
-    }
-
-    #[inline(always)]
-    pub fn has_mail(&self) -> bool {
-        self.has_mail.load(Ordering::Acquire)
     }
 
     /// A descriptor that is readable just while there is mail.
@@ -46,7 +38,6 @@ impl Mailbox {
         let report = reports.pop_front()?;
         if reports.is_empty() {
             reports.shrink_to(16);
-            self.has_mail.store(false, Ordering::Release);
             self.bell.clear();
         }
         Some(report)
@@ -60,8 +51,13 @@ impl Sink for Mailbox {
 
     fn report(&self, context: usize, report: Report) {
         let mut reports = self.reports.lock();
+        // A request can be turned away, so it leaves room for the reports that cannot.
+        let spare = reports.len() + 16;
+        if matches!(report, Report::Request(_)) && reports.try_reserve(spare).is_err() {
+            return;
+        }
         reports.push_back((context, report));
-        if !self.has_mail.swap(true, Ordering::Release) {
+        if reports.len() == 1 {
             self.bell.ring();
         }
     }

@@ -5,9 +5,15 @@ use std::ffi::{c_int, c_void};
 use super::args::Out;
 use super::handle::guard;
 use crate::base::error::{Error, Result};
+use crate::ffi::os::cancel;
 use crate::ffi::os::poll::readable;
 use crate::ffi::os::wait::Wait;
 use crate::ffi::sys;
+
+/// A step of a blocking call that does not sleep.
+pub fn step<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    cancel::disabled(|| guard(call))
+}
 
 /// A blocking call: [`Wait::sleep_until`], with each attempt under the panic guard.
 ///

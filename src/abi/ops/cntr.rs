@@ -112,7 +112,7 @@ unsafe extern "C" fn wait(fid: *mut sys::fid_cntr, threshold: u64, timeout: c_in
             reached()
         };
         let attempt = || counter.sources.arm(threading).and_then(|()| reached());
-        match guard(look) {
+        match wait::step(look) {
             Ok(None) => wait::block(sleepers, timeout, &attempt),
             answer => answer,
         }

@@ -1,21 +1,17 @@
-//! Descriptors to sleep on: eventfd, epoll and poll.
+//! Descriptors to sleep on: eventfd, timerfd, epoll and poll.
 
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, epoll, eventfd};
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use crate::base::error::{Error, Result};
-
-fn checked<T>(result: rustix::io::Result<T>) -> Result<T> {
-    Ok(result.map_err(io::Error::from)?)
-}
 
 /// Lends a descriptor that a C library owns to one system call.
 fn with_fd<T>(fd: RawFd, call: impl FnOnce(BorrowedFd<'_>) -> rustix::io::Result<T>) -> Result<T> {
     // SAFETY: its owner keeps it open during the call, and none of these calls moves any data.
-    checked(call(unsafe { BorrowedFd::borrow_raw(fd) }))
+    Ok(call(unsafe { BorrowedFd::borrow_raw(fd) })?)
 }
 
 /// An eventfd: readable from `ring` until `clear`.
@@ -23,7 +19,7 @@ pub struct Bell(OwnedFd);
 
 impl Bell {
     pub fn new() -> Result<Self> {
-        checked(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)).map(Self)
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
     }
 
     pub fn fd(&self) -> RawFd {
@@ -41,12 +37,33 @@ impl Bell {
     }
 }
 
+/// A timerfd: readable from the time that it was set to until it is set again.
+pub struct Timer(OwnedFd);
+
+impl Timer {
+    pub fn new() -> Result<Self> {
+        Ok(Self(time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?))
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    /// Zero stops it.
+    pub fn set(&self, after: Duration) {
+        let it_value = after.try_into().unwrap_or_default();
+        let setting = Itimerspec { it_interval: Default::default(), it_value };
+        // It fails only for a time that is out of range.
+        let _ = time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &setting);
+    }
+}
+
 /// One descriptor that is readable whenever one of its members is.
 pub struct Epoll(OwnedFd);
 
 impl Epoll {
     pub fn new() -> Result<Self> {
-        checked(epoll::create(epoll::CreateFlags::CLOEXEC)).map(Self)
+        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
     }
 
     pub fn fd(&self) -> RawFd {

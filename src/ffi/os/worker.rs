@@ -1,4 +1,4 @@
-//! A thread of the provider's own, which takes no signal and talks to its owner over a socket.
+//! A thread of the provider's own, which takes no signal and ends with its owner.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -16,16 +16,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// `work` gets the other end of [`Self::socket`], and must return when that reads as ended.
+    /// `work` gets a socket, and must return when that reads as ended.
     pub fn start(name: &str, work: impl FnOnce(UnixStream) + Send + 'static) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let builder = Builder::new().name(name.into());
         let thread = without_signals(|| builder.spawn(|| work(theirs)))?;
         Ok(Self { socket, thread: Some(thread), origin: Origin::here() })
-    }
-
-    pub fn socket(&self) -> &UnixStream {
-        &self.socket
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Eq {
 #[derive(Default)]
 struct Sources {
     /// Opened for the first identifier.
-    channel: Option<(Watch, Arc<EventChannel>)>,
+    channel: Option<([Watch; 2], Arc<EventChannel>)>,
     monitors: Vec<Weak<AsyncEvents>>,
 }
 
@@ -74,7 +74,8 @@ impl Eq {
             return Ok(Arc::clone(channel));
         }
         let channel = EventChannel::manual()?;
-        sources.channel = Some((self.wait.watch(channel.fd())?, Arc::clone(&channel)));
+        let [events, timer] = channel.fds().map(|fd| self.wait.watch(fd));
+        sources.channel = Some(([events?, timer?], Arc::clone(&channel)));
         Ok(channel)
     }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::deadline::RECOVERED_FROM;
 use super::{Connection, ENDED, Inner, OPEN};
 use crate::base::error::{Error, Result};
 use crate::base::log::log;
-use crate::device::events::QpWatcher;
+use crate::device::events::{QpWatcher, link_losses};
 use crate::ffi::sys;
 use crate::ffi::verbs::async_event::AsyncEvent;
 use crate::ffi::verbs::cm;
@@ -62,9 +63,10 @@ fn interpret(kind: u32, status: i32, data: &ConnectionData) -> Option<(Input, Fa
 
 impl Connection {
     pub(super) fn feed(&self, inner: &mut Inner, input: Input, failure: Failure) {
-        inner.state = run(inner.state, input, failure, |action, failure| {
-            self.perform(inner, action, failure)
-        });
+        let before = inner.state;
+        let perform = |action, failure: &Failure| self.perform(inner, action, failure);
+        let state = run(before, input, failure, perform);
+        inner.enter(state);
     }
 
     fn perform(&self, inner: &mut Inner, action: Action, failure: &Failure) -> Result<()> {
@@ -113,7 +115,24 @@ impl Handler for Connection {
         {
             handshake.data = data;
         }
+        if let (Input::Response | Input::Established, Some((deadline, _))) =
+            (input, &inner.deadline)
+        {
+            deadline.answered(&RECOVERED_FROM);
+        }
         self.feed(inner, input, failure);
+    }
+
+    fn on_tick(&self) {
+        let waiting = self.with(|inner| Ok(inner.deadline.is_some().then(|| inner.device.clone())));
+        let Ok(Some(device)) = waiting else { return };
+        // Under automatic progress, nobody else may be reading the news of the port.
+        device.read_if_due();
+        if let Some(inner) = self.inner.lock().as_mut()
+            && inner.deadline.as_mut().is_some_and(|it| it.0.tick(link_losses(), &RECOVERED_FROM))
+        {
+            self.feed(inner, Input::Failed, Failure::system(Error::TIMEDOUT));
+        }
     }
 }
 

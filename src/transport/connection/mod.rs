@@ -4,6 +4,7 @@
 //! It carries out what [`crate::proto::connection`] decides, and never sleeps. The data path reads
 //! one atomic word of it, and takes its lock only after a failure.
 
+mod deadline;
 mod events;
 mod steps;
 
@@ -12,12 +13,13 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
-use super::channel::{self, EventChannel, Handler, Subscription};
+use self::deadline::Deadline;
+use super::channel::{self, EventChannel, Handler, Subscription, Ticks};
 use super::listener::{ConnectionRequest, Listener};
 use super::sink::{ConnectionData, Failure, Sink, connection_data};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
-use crate::device::events::{AsyncEvents, QpWatcher};
+use crate::device::events::{AsyncEvents, QpWatcher, link_losses};
 use crate::ffi::sys;
 use crate::ffi::verbs::cm::Id;
 use crate::ffi::verbs::qp::Qp;
@@ -42,6 +44,8 @@ struct Inner {
     state: State,
     /// An iWARP request has been sent, and has had neither an answer nor a time-out.
     awaits_stream: bool,
+    /// Present while the state awaits an answer.
+    deadline: Option<(Deadline, Ticks)>,
     attached: Option<Attached>,
     id: Option<Id>,
     /// `None` once the connection is up.
@@ -77,6 +81,7 @@ impl Connection {
         let inner = Inner {
             state: State::Idle,
             awaits_stream: false,
+            deadline: None,
             attached: None,
             id: None,
             handshake: Some(Box::new(Handshake { opening, data: ConnectionData::new() })),
@@ -195,7 +200,7 @@ impl Connection {
             tos.map_or(Ok(()), |tos| id.set_type_of_service(tos))?;
             self.subscribe(inner)?;
             inner.handshake()?.data = connection_data(data);
-            inner.state = State::ResolvingAddress;
+            inner.enter(State::ResolvingAddress);
             self.peer.get_or_init(|| peer);
             if let Err(error) = inner.id()?.resolve_address(peer) {
                 self.feed(inner, Input::Failed, Failure::system(error));
@@ -218,7 +223,7 @@ impl Connection {
                     "cannot accept: {error}; the peer may have given up"
                 ));
             }
-            inner.state = State::Accepting;
+            inner.enter(State::Accepting);
             self.phase.store(OPEN, Ordering::Release);
             Ok(())
         })
@@ -246,9 +251,8 @@ impl Connection {
 
     /// Handles what is waiting on its event channel, such as the news that the peer has gone.
     pub fn dispatch(&self) {
-        let channel = self.with(|inner| {
-            Ok(inner.attached()?.subscription.as_ref().map(|own| Arc::clone(&own.channel)))
-        });
+        let channel =
+            self.with(|inner| Ok(inner.subscription().map(|own| Arc::clone(&own.channel))));
         channel.iter().flatten().for_each(|channel| channel.dispatch());
     }
 
@@ -309,6 +313,20 @@ impl Connection {
 }
 
 impl Inner {
+    fn enter(&mut self, state: State) {
+        self.state = state;
+        if !state.awaits_answer() {
+            self.deadline = None;
+        } else if self.deadline.is_none() {
+            let ticks = self.subscription().map(Subscription::ticks);
+            self.deadline = ticks.map(|ticks| (Deadline::new(link_losses()), ticks));
+        }
+    }
+
+    fn subscription(&self) -> Option<&Subscription> {
+        self.attached.as_ref()?.subscription.as_ref()
+    }
+
     fn id(&self) -> Result<&Id> {
         self.id.as_ref().ok_or(Error::OPBADSTATE)
     }

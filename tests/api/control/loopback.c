@@ -43,8 +43,8 @@ static const struct {
 
 TEST(loopback_listener_takes_this_host)
 {
-	/* The simulated NIC binds only its own addresses. */
-	for (size_t i = 0; i < COUNT(ways) - on_sim(); i++) {
+	/* Not fi_setname: the simulated NIC has no such address, and iWARP listens only on that one. */
+	for (size_t i = 0; i < COUNT(ways) - (on_sim() || on_iwarp()); i++) {
 		const struct opts *opts = OPTS(.ipv6 = ways[i].ipv6);
 
 		note("way %zu, on %s", i, ways[i].node);
@@ -124,4 +124,10 @@ TEST(loopback_rxm_endpoint_refuses_another_host, .tags = PAIR,
 {
 	CHECK(reaches("rustverbs;ofi_rxm", test_addr()));
 	CHECK(!reaches("rustverbs;ofi_rxm", "127.0.0.1"));
+}
+
+TEST(loopback_native_endpoint_refuses_another_host, .tags = PAIR)
+{
+	CHECK(reaches("rustverbs", test_addr()));
+	CHECK(!reaches("rustverbs", "127.0.0.1"));
 }
