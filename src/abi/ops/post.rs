@@ -117,7 +117,8 @@ impl Vector {
 pub trait Local: Copy {
     /// The buffer, if there is exactly one.
     fn single(self) -> Option<Buffer>;
-    fn all(self, iov_limit: usize) -> Result<Buffers>;
+    /// Adds them all to `buffers`.
+    fn add_to(self, buffers: &mut Buffers, iov_limit: usize) -> Result<()>;
 }
 
 impl Local for Buffer {
@@ -126,8 +127,10 @@ impl Local for Buffer {
         Some(self)
     }
 
-    fn all(self, _: usize) -> Result<Buffers> {
-        Ok(Buffers::from_iter([self]))
+    #[inline(always)]
+    fn add_to(self, buffers: &mut Buffers, _: usize) -> Result<()> {
+        buffers.push(self);
+        Ok(())
     }
 }
 
@@ -138,7 +141,8 @@ impl Local for Vector {
         (self.count == 1 && !self.iov.is_null()).then(|| unsafe { self.get(0) })
     }
 
-    fn all(self, iov_limit: usize) -> Result<Buffers> {
+    #[inline(always)]
+    fn add_to(self, buffers: &mut Buffers, iov_limit: usize) -> Result<()> {
         let count = self.count;
         if count > iov_limit {
             return Err(refuse!(
@@ -149,8 +153,10 @@ impl Local for Vector {
         }
         // SAFETY: `array` checks the pointer, and each index is in range.
         unsafe {
-            Ok((0..array(self.iov, count, "iov")?.len()).map(|index| self.get(index)).collect())
+            (0..array(self.iov, count, "iov")?.len())
+                .for_each(|index| buffers.push(self.get(index)));
         }
+        Ok(())
     }
 }
 
@@ -268,7 +274,8 @@ pub unsafe fn transmit<V: Variant, L: Local>(
         let (operation, local) = describe(threading)?;
         // SAFETY: as above.
         let transmit = unsafe { operation.transmit::<V::Service>(fid) };
-        let buffers = local.all(endpoint.limits.tx_iov_limit.into())?;
+        let mut buffers = Buffers::new();
+        local.add_to(&mut buffers, endpoint.limits.tx_iov_limit.into())?;
         let credits = V::credits(endpoint).filter(|_| transmit.takes_a_receive());
         let credit = credits.filter(|credits| credits.take(transmit.flags));
         // rxm cannot handle an error from a credit message. It drops one with its connection.

@@ -16,7 +16,7 @@ use crate::base::lock::{Fixed, Threading};
 use crate::ep::queue_pair::{Endpoint, Service};
 use crate::ffi::sys::{self, fi_addr_t, fid_ep};
 use crate::ffi::verbs::Status;
-use crate::ffi::verbs::buffer::Buffer;
+use crate::ffi::verbs::buffer::{Buffer, Buffers};
 
 /// Posts receives on one kind of handle.
 pub trait Receiver {
@@ -80,7 +80,8 @@ impl<V: Variant> Receiver for ToEndpoint<V> {
     ) -> Result<()> {
         let (endpoint, threading) = (&*handle.endpoint, threading.level());
         let post = |(local, context, flags)| {
-            let buffers = Local::all(local, endpoint.rx_iov_limit())?;
+            let mut buffers = Buffers::new();
+            Local::add_to(local, &mut buffers, endpoint.rx_iov_limit())?;
             endpoint.recv(threading, &buffers, context, flags).map(|()| flags)
         };
         let posted = described.and_then(post);
@@ -133,9 +134,9 @@ impl<const DGRAM: bool> Receiver for ToContext<DGRAM> {
     ) -> Result<()> {
         let (shared, threading) = (&handle.shared, threading.level());
         let post = |(local, context, flags)| {
-            shared
-                .recv(threading, &Local::all(local, shared.iov_limit)?, context, flags)
-                .map(|()| flags)
+            let mut buffers = Buffers::new();
+            Local::add_to(local, &mut buffers, shared.iov_limit)?;
+            shared.recv(threading, &buffers, context, flags).map(|()| flags)
         };
         let posted = described.and_then(post);
         if ends_batch(posted) {

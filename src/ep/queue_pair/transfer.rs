@@ -67,13 +67,13 @@ impl<S: Service> Endpoint<S> {
         enabled.tx.send(threading, enabled.service.address(transmit, destination)?, buffers)
     }
 
-    /// Comes before the CPU takes the data of an operation with `flags`. Under `FI_FENCE` an earlier
+    /// Comes before the CPU takes the data of an operation with `flags`. Behind a fence an earlier
     /// read may yet bring that data, and it is `FI_EAGAIN` until then.
     pub fn fence_copy(&self, threading: Level, flags: u64) -> Result<()> {
-        let fenced = flags & (sys::FI_FENCE | sys::FI_INJECT) == sys::FI_FENCE && !S::DATAGRAMS;
-        match self.if_enabled().filter(|_| fenced && self.connection.is_open()) {
+        let may_wait = flags & sys::FI_INJECT == 0 && !S::DATAGRAMS;
+        match self.if_enabled().filter(|_| may_wait && self.connection.is_open()) {
             Some(Enabled { tx, service, .. }) => {
-                service.marker().map_or(Ok(()), |marker| tx.await_reads(threading, marker))
+                service.marker().map_or(Ok(()), |marker| tx.await_reads(threading, flags, marker))
             }
             None => Ok(()),
         }

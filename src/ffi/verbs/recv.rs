@@ -87,7 +87,8 @@ impl RecvPoster {
 
     /// Posts any number of buffers.
     pub fn post(&mut self, wr_id: u64, buffers: &[Span<'_>]) -> Status {
-        let mut sges: arrayvec::ArrayVec<_, MAX_SGES> = buffers.iter().map(|b| b.sge()).collect();
+        let mut sges = arrayvec::ArrayVec::<_, MAX_SGES>::new();
+        buffers.iter().for_each(|buffer| sges.push(buffer.sge()));
         let (sg_list, num_sge) = (sges.as_mut_ptr(), sges.len() as i32);
         let mut request = sys::ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list, num_sge };
         // SAFETY: as in `post_prepared`.

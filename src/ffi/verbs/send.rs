@@ -204,7 +204,8 @@ impl SendPoster {
 
     /// Posts any number of buffers.
     pub fn post(&mut self, work: Work, buffers: &[Span<'_>]) -> Status {
-        let mut sges: arrayvec::ArrayVec<_, MAX_SGES> = buffers.iter().map(|b| b.sge()).collect();
+        let mut sges = arrayvec::ArrayVec::<_, MAX_SGES>::new();
+        buffers.iter().for_each(|buffer| sges.push(buffer.sge()));
         let (sg_list, num_sge) = (sges.as_mut_ptr(), sges.len() as i32);
         let mut request = sys::ibv_send_wr { sg_list, num_sge, ..Default::default() };
         work.fill(&mut request);

@@ -141,17 +141,18 @@ impl QueueHandle {
         Ok(())
     }
 
-    /// `FI_EAGAIN` until every read and fetching atomic that has been posted is over.
-    pub fn await_reads(&self, threading: Level, marker: Verb) -> Result<()> {
+    /// `FI_EAGAIN` while an operation with `flags` would wait for a read or a fetching atomic.
+    pub fn await_reads(&self, threading: Level, flags: u64, marker: Verb) -> Result<()> {
         let state = &mut *self.cq.state.enter(threading);
-        self.post(threading, state, |state| match self.sends(state) {
-            Some(queue) if queue.ring.iter().any(|slot| slot.has(sys::FI_READ)) => {
-                if !queue.holds_chain() {
-                    queue.post_marker(marker)?;
-                }
-                Err(Error::AGAIN)
+        self.post(threading, state, |state| {
+            let Some(queue) = self.sends(state) else { return Ok(()) };
+            if !queue.waits_for_read(flags) {
+                return Ok(());
             }
-            _ => Ok(()),
+            if !queue.holds_chain() {
+                queue.post_marker(marker)?;
+            }
+            Err(Error::AGAIN)
         })
     }
 

@@ -129,6 +129,11 @@ impl<T: Copy + Default> Ring<T> {
         Some(slot)
     }
 
+    /// The sequence number of the newest operation that `matches`.
+    pub fn newest_where(&self, matches: impl Fn(&T) -> bool) -> Option<u32> {
+        (1..=self.len()).map(|age| self.head.wrapping_sub(age)).find(|&at| matches(&self.slots[at]))
+    }
+
     pub fn newest(&self) -> Option<&T> {
         self.get(self.head.wrapping_sub(1))
     }

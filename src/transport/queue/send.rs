@@ -56,6 +56,9 @@ pub struct SendQueue {
     device_memory: bool,
     /// Only some programs and devices need these.
     extras: Option<Box<Extras>>,
+    holds_chain: bool,
+    /// The newest read that a fence waits for. By fi_endpoint(3) all later operations wait too.
+    awaited_read: Option<u32>,
     fast: FastPath,
 }
 
@@ -67,7 +70,7 @@ struct Extras {
 }
 
 /// What [`SendQueue::try_post`] takes. The lengths are zero while a chain is held, since nothing
-/// may be posted past it.
+/// may be posted past it, and while a fence waits.
 #[derive(Default)]
 struct FastPath {
     inline: usize,
@@ -118,13 +121,19 @@ impl SendQueue {
             counted: limits.counted,
             device_memory: limits.device_memory,
             extras: bounce.map(|bounce| Box::new(Extras { bounce: Some(bounce), chain: None })),
+            holds_chain: false,
+            awaited_read: None,
             fast: FastPath::default(),
         };
-        queue.open_fast_path();
+        queue.refresh_fast_path();
         Ok(queue)
     }
 
-    fn open_fast_path(&mut self) {
+    fn refresh_fast_path(&mut self) {
+        if self.holds_chain || self.awaited_read.is_some() {
+            self.fast = FastPath::default();
+            return;
+        }
         let usual = if self.selective { sys::FI_COMPLETION } else { 0 };
         let plain = sys::FI_COMPLETION & !usual
             | sys::FI_REMOTE_CQ_DATA
@@ -177,18 +186,26 @@ impl SendQueue {
     /// Posts any operation, or adds it to the chain: if it has `FI_MORE`, takes several requests,
     /// or one is held. The caller rings the doorbell when there is no more to come.
     pub fn post(&mut self, transmit: Transmit, buffers: &[Buffer]) -> Result<()> {
-        let spans: Spans = buffers.iter().copied().filter(|span| span.len() > 0).collect();
+        let mut filled = Spans::new();
+        let spans = match buffers.iter().all(|buffer| buffer.len() > 0) {
+            true => buffers,
+            false => {
+                filled.extend(buffers.iter().copied().filter(|buffer| buffer.len() > 0));
+                &filled
+            }
+        };
         let len = spans.iter().fold(0_usize, |len, span| len.saturating_add(span.len()));
-        let copied = self.check(transmit, &spans, len)?;
+        let copied = self.check(transmit, spans, len)?;
         let is_read = matches!(transmit.verb, Verb::Read(_));
         let connected = !matches!(transmit.verb, Verb::SendTo(_));
 
         // Reads are in order at the peer already, and Soft-iWARP refuses to fence one.
         let fenced = transmit.flags & sys::FI_FENCE != 0 && connected && !(is_read && self.iwarp);
+        let waits = connected && self.waits_for_read(transmit.flags);
         // Inline data is taken at the post, which is too early for data that a fence waits for.
         let inline = transmit.verb.is_outbound()
             && (1..=self.inline.into()).contains(&len)
-            && (copied || !fenced && !spans.iter().any(|span| span.is_device_memory()));
+            && (copied || !waits && !spans.iter().any(|span| span.is_device_memory()));
         let wanted =
             !transmit.injected && (!self.selective || transmit.flags & sys::FI_COMPLETION != 0);
         // The peer answers a read only when all before it has been placed.
@@ -197,7 +214,8 @@ impl SendQueue {
             && connected
             && (self.counted || wanted);
         let per_request = if is_read { self.read_sge.into() } else { spans.len().max(1) };
-        let requests = spans.len().div_ceil(per_request).max(1) + usize::from(proved_by_read);
+        let parts = if spans.len() > per_request { spans.len().div_ceil(per_request) } else { 1 };
+        let requests = parts + usize::from(proved_by_read);
         let first = self.ring.make_room(requests as u32)?;
 
         let chained = transmit.flags & sys::FI_MORE != 0 || requests > 1 || self.holds_chain();
@@ -209,10 +227,10 @@ impl SendQueue {
         });
         let bounced = bounce.filter(|_| copied && !inline && len > 0).map(|slots| {
             let (slots, size) = (slots.all(), usize::from(self.inject_size));
-            [slots.part(first as usize % (slots.len() / size) * size, size).gather(&spans)]
+            [slots.part(first as usize % (slots.len() / size) * size, size).gather(spans)]
         });
 
-        let mut rest = bounced.as_ref().map_or(&spans[..], |bounced| &bounced[..]);
+        let mut rest = bounced.as_ref().map_or(spans, |bounced| &bounced[..]);
         let mut transmit = transmit;
         let mut flags = if fenced { sys::IBV_SEND_FENCE } else { 0 };
         flags |= if inline { sys::IBV_SEND_INLINE } else { 0 };
@@ -243,12 +261,29 @@ impl SendQueue {
         Ok(())
     }
 
+    /// Whether an operation with `flags` would wait behind a fence, for a read that may bring its data.
+    #[inline]
+    pub fn waits_for_read(&mut self, flags: u64) -> bool {
+        if flags & sys::FI_FENCE == 0 && self.awaited_read.is_none() {
+            return false;
+        }
+        self.awaited_read = match flags & sys::FI_FENCE {
+            0 => self.awaited_read.filter(|&read| self.ring.get(read).is_some()),
+            _ => self.ring.newest_where(|slot| slot.has(sys::FI_READ)),
+        };
+        self.refresh_fast_path();
+        self.awaited_read.is_some()
+    }
+
     /// Makes room in the chain for one more operation.
     fn hold_chain(&mut self, requests: usize, buffers: usize) -> Result<()> {
-        let chain = &mut self.extras.get_or_insert_default().chain;
-        let ready = chain.take().map_or_else(|| Chain::new(self.inline.into()), Ok)?;
-        chain.insert(ready).reserve(requests, buffers)?;
-        self.fast = FastPath::default();
+        match &mut self.extras.get_or_insert_default().chain {
+            Some(chain) => chain,
+            none => none.insert(Chain::new(self.inline.into())?),
+        }
+        .reserve(requests, buffers)?;
+        self.holds_chain = true;
+        self.refresh_fast_path();
         Ok(())
     }
 
@@ -287,7 +322,7 @@ impl SendQueue {
     }
 
     pub fn holds_chain(&self) -> bool {
-        self.fast.keyed == 0
+        self.holds_chain
     }
 
     pub fn chain_is_full(&self) -> bool {
@@ -296,7 +331,8 @@ impl SendQueue {
 
     /// Posts the held chain. On failure, says how many of the newest requests the device refused.
     pub fn ring_doorbell(&mut self) -> std::result::Result<(), (Error, u32)> {
-        self.open_fast_path();
+        self.holds_chain = false;
+        self.refresh_fast_path();
         let Some(Extras { chain: Some(chain), .. }) = self.extras.as_deref_mut() else {
             return Ok(());
         };

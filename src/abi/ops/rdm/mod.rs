@@ -142,7 +142,9 @@ unsafe fn transfer(
 /// The buffers of a call, less the empty ones.
 fn buffers(local: impl Local) -> Result<Buffers> {
     let (mut buffers, mut total) = (Buffers::new(), 0_usize);
-    for buffer in local.all(IOV_LIMIT)?.into_iter().filter(|buffer| buffer.len() > 0) {
+    let mut given = crate::ffi::verbs::buffer::Buffers::new();
+    local.add_to(&mut given, IOV_LIMIT)?;
+    for buffer in given.iter().copied().filter(|buffer| buffer.len() > 0) {
         if buffer.is_null() {
             return Err(null("a buffer"));
         }
