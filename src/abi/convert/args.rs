@@ -1,13 +1,11 @@
 //! Pointer arguments that many entry points share: checked once, then ordinary Rust values.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::NonNull;
 
-use super::info::read_address;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
-use crate::info::{EpType, version};
-use crate::proto::addr::Address;
+use crate::info::version;
 
 #[cold]
 pub fn null(name: &str) -> Error {
@@ -58,25 +56,11 @@ pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Resul
     unsafe { Ok(std::slice::from_raw_parts(input(pointer, name).map(|_| pointer)?, count)) }
 }
 
-/// An address that comes with its length, as in `fi_setname`.
-///
 /// # Safety
-/// `address` is NULL or holds `len` bytes.
-pub unsafe fn sized_address(kind: EpType, address: *const c_void, len: usize) -> Result<Address> {
+/// `text` is NULL or terminated.
+pub unsafe fn read_text(text: *const c_char) -> Option<String> {
     // SAFETY: the caller's promise.
-    let bytes = unsafe {
-        array(address.cast::<u8>(), len.min(size_of::<libc::sockaddr_storage>()), "addr")
-    }?;
-    let mut padded = [0_u64; size_of::<libc::sockaddr_storage>() / 8];
-    // SAFETY: `padded` is as long as the longest address, and so at least as long as `bytes`.
-    let address = unsafe {
-        padded.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        read_address(kind, padded.as_ptr().cast())?
-    };
-    if len < address.to_bytes().len() {
-        return Err(refuse!(FI_LOG_CORE, Error::INVAL, "{len} bytes are too few for this address"));
-    }
-    Ok(address)
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
 /// Copies as much of `bytes` as `*len` allows, and sets `*len` to the whole length. Says whether

@@ -3,14 +3,13 @@
 //! The attributes of libfabric 1.17 are a prefix of every later release's. Nothing past them is
 //! written, and the running library, which knows their full sizes, allocates them.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::c_void;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use std::{mem, slice};
 
-use super::handle::object;
+use super::args::array;
+pub use super::args::read_text;
 use super::{malloc, nic};
-use crate::abi::ops::mr;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::os::host::read_sockaddr;
@@ -19,7 +18,6 @@ use crate::info::{
     Checked, DomainAttr, EpAttr, EpType, FabricAttr, Info, RxAttr, TxAttr, at_most,
     is_sockaddr_format, local, version,
 };
-use crate::object::domain::Domain;
 use crate::proto::addr::{Address, SockAddr, UdAddr};
 
 /// Defines `$read` and `$write` for the fields that a C attribute and its Rust twin share.
@@ -84,25 +82,10 @@ pub unsafe fn read_hints(
     if hints.domain_attr.is_null() {
         info.domain = Info::no_hints().domain;
     } else {
-        // SAFETY: the hints are as the program's version of the API defines them, and a domain
-        // in them is open.
-        unsafe {
-            refuse_later_fields(hints.domain_attr.cast(), api_version)?;
-            if let Some(domain) = own_domain((*hints.domain_attr).domain) {
-                info.restrict_to(domain.kind, &domain.port);
-            }
-        }
+        // SAFETY: the hints are as the program's version of the API defines them.
+        unsafe { refuse_later_fields(hints.domain_attr.cast(), api_version) }?;
     }
     Ok(info)
-}
-
-/// The domain behind a handle, if it is ours: only those carry our registration table.
-///
-/// # Safety
-/// `fid` is NULL or some provider's domain that stays open for `'a`.
-unsafe fn own_domain<'a>(fid: *mut sys::fid_domain) -> Option<&'a Arc<Domain>> {
-    // SAFETY: the caller's promise, and the table proves the type.
-    unsafe { (!fid.is_null() && (*fid).mr == mr::OPS.as_ptr()).then(|| object(fid)) }
 }
 
 /// `fi_domain_attr` as of libfabric 2.0. A program may have less of it, so no reference is made.
@@ -224,11 +207,25 @@ pub unsafe fn read_address(kind: EpType, addr: *const c_void) -> Result<Address>
     .ok_or_else(|| refuse!(FI_LOG_CORE, Error::INVAL, "the address is NULL or not one for {kind}"))
 }
 
+/// An address that comes with its length, as in `fi_setname`.
+///
 /// # Safety
-/// `text` is NULL or terminated.
-pub unsafe fn read_text(text: *const c_char) -> Option<String> {
+/// `address` is NULL or holds `len` bytes.
+pub unsafe fn sized_address(kind: EpType, address: *const c_void, len: usize) -> Result<Address> {
     // SAFETY: the caller's promise.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+    let bytes = unsafe {
+        array(address.cast::<u8>(), len.min(size_of::<libc::sockaddr_storage>()), "addr")
+    }?;
+    let mut padded = [0_u64; size_of::<libc::sockaddr_storage>() / 8];
+    // SAFETY: `padded` is as long as the longest address, and so at least as long as `bytes`.
+    let address = unsafe {
+        padded.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        read_address(kind, padded.as_ptr().cast())?
+    };
+    if len < address.to_bytes().len() {
+        return Err(refuse!(FI_LOG_CORE, Error::INVAL, "{len} bytes are too few for this address"));
+    }
+    Ok(address)
 }
 
 /// An `fi_info` for the program, which frees it with `fi_freeinfo`.

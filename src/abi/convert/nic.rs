@@ -4,9 +4,8 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
-use super::args::copy_text;
+use super::args::{copy_text, read_text};
 use super::handle::{Table, fid, status};
-use super::info::read_text;
 use super::malloc;
 use super::unsupported::enosys;
 use crate::base::error::{Error, Result};

@@ -3,9 +3,9 @@
 use std::ffi::{c_int, c_void};
 
 use super::ep_handle::endpoint;
-use crate::abi::convert::args::{Out, array, copy_all_out, require_no_flags, sized_address};
+use crate::abi::convert::args::{Out, array, copy_all_out, require_no_flags};
 use crate::abi::convert::handle::{self, Object, Table, object, status};
-use crate::abi::convert::info::read_address;
+use crate::abi::convert::info::{read_address, sized_address};
 use crate::abi::convert::unsupported::{NO_CM, base_ops};
 use crate::base::error::{Error, Result};
 use crate::base::log::log;

@@ -7,9 +7,7 @@ use std::sync::Arc;
 
 use super::extension::{FI_RUSTVERBS_CQ_OPS_1, fi_rustverbs_ops_cq};
 use crate::abi::convert::args::{Out, error_data, explanation, input, null, require_no_flags};
-use crate::abi::convert::handle::{
-    self, Table, count, counted, guard, object, shared_objects, status,
-};
+use crate::abi::convert::handle::{self, Table, count, counted, object, shared_objects, status};
 use crate::abi::convert::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};
 use crate::abi::convert::unsupported::base_ops;
 use crate::abi::convert::wait;
@@ -207,10 +205,10 @@ unsafe fn wait_and_read(
             condition.addr().min(total),
             &read,
         );
-        let waited = or_else(guard(|| steps.begin()), &|| {
+        let waited = or_else(wait::step(|| steps.begin()), &|| {
             wait::retry(&cq.wait, timeout, &|| steps.attempt())
         });
-        or_else(waited, &|| guard(|| steps.finish()))
+        or_else(waited, &|| wait::step(|| steps.finish()))
     };
     count(|| answer)
 }

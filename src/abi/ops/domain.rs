@@ -9,7 +9,7 @@ use super::cntr;
 use super::cq;
 use super::ep;
 use super::eq;
-use super::fabric;
+use super::fabric_handle;
 use super::flow_control;
 use super::mr;
 use super::shared;
@@ -26,7 +26,7 @@ use crate::object::eq::Eq;
 
 shared_objects!(Domain => sys::fid_domain);
 
-static FID_OPS: Table<sys::fi_ops> = Table(sys::fi_ops {
+pub static FID_OPS: Table<sys::fi_ops> = Table(sys::fi_ops {
     bind: Some(bind),
     control: Some(mr::domain_control),
     ops_open: Some(ops_open),
@@ -68,8 +68,9 @@ pub unsafe extern "C" fn open_with_flags(
     status(|| {
         require_no_flags(flags)?;
         // SAFETY: the arguments are as fi_domain(3) describes them.
-        let ((fabric, api_version), info, out) =
-            unsafe { (fabric::parts(fabric), info::read(info)?, Out::new(domain, "domain")?) };
+        let ((fabric, api_version), info, out) = unsafe {
+            (fabric_handle::parts(fabric), info::read(info)?, Out::new(domain, "domain")?)
+        };
         // An RDM endpoint's thread would pay for a barrier at every message.
         let threaded =
             info.ep.kind == Some(crate::info::EpType::Rdm) && info.automatic_data_progress();

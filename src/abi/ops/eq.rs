@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
-use super::fabric;
+use super::fabric_handle;
 use super::requests;
 use crate::abi::convert::args::{
     Out, array, error_data, explanation, input, null, require_no_flags,
@@ -42,7 +42,7 @@ pub unsafe extern "C" fn open(
 ) -> c_int {
     // SAFETY: the arguments are as fi_eq(3) describes them.
     status(|| unsafe {
-        let ((fabric, api_version), out) = (fabric::parts(fabric), Out::new(eq, "eq")?);
+        let ((fabric, api_version), out) = (fabric_handle::parts(fabric), Out::new(eq, "eq")?);
         let eq = Arc::new(Eq::open(fabric, input(attr, "attr")?, api_version)?);
         let fid = handle::fid(sys::FI_CLASS_EQ, &FID_OPS, context);
         out.set(handle::publish(sys::fid_eq { fid, ops: OPS.as_ptr() }, eq));

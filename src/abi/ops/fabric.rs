@@ -7,10 +7,10 @@ use super::cntr;
 use super::cq;
 use super::domain;
 use super::eq;
+use super::fabric_handle::OpenFabric;
 use super::pep;
-use super::requests;
 use crate::abi::convert::args::{Out, array};
-use crate::abi::convert::handle::{self, Object, Table, downcast, object, status};
+use crate::abi::convert::handle::{self, Table, downcast, status};
 use crate::abi::convert::unsupported::{base_ops, enosys};
 use crate::base::error::Error;
 use crate::base::log::refuse;
@@ -19,23 +19,6 @@ use crate::object::cntr::Counter;
 use crate::object::cq::Cq;
 use crate::object::eq::Eq;
 use crate::object::fabric::Fabric;
-
-struct OpenFabric(Arc<Fabric>);
-
-// SAFETY: `fid_fabric` starts with a `struct fid`.
-unsafe impl Object for OpenFabric {
-    type Fid = sys::fid_fabric;
-
-    fn in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-    }
-}
-
-impl Drop for OpenFabric {
-    fn drop(&mut self) {
-        requests::reject_all(&self.0);
-    }
-}
 
 static FID_OPS: Table<sys::fi_ops> = Table(base_ops::<OpenFabric>());
 
@@ -63,15 +46,6 @@ pub unsafe extern "C" fn open(
         out.set(handle::publish(fid, OpenFabric(Arc::new(Fabric))));
         Ok(())
     })
-}
-
-/// The fabric behind a handle, and the program's API version, which libfabric writes into it.
-///
-/// # Safety
-/// `fid` is a fabric of ours that stays open for `'a`.
-pub unsafe fn parts<'a>(fid: *mut sys::fid_fabric) -> (&'a Arc<Fabric>, u32) {
-    // SAFETY: the caller's promise.
-    unsafe { (&object::<OpenFabric>(fid).0, (*fid).api_version) }
 }
 
 unsafe extern "C" fn trywait(

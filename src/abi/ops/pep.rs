@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::cm::connection_data;
 use super::eq;
-use super::fabric;
+use super::fabric_handle;
 use super::options::{get_size_option, no_option};
 use super::requests;
-use crate::abi::convert::args::{Out, copy_all_out, input, require_no_flags, sized_address};
+use crate::abi::convert::args::{Out, copy_all_out, input, require_no_flags};
 use crate::abi::convert::handle::{self, Object, Table, downcast, object, status};
-use crate::abi::convert::info;
+use crate::abi::convert::info::{self, sized_address};
 use crate::abi::convert::unsupported::{NO_CM, NO_EP, base_ops};
 use crate::base::error::Error;
 use crate::base::log::refuse;
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn open(
     status(|| {
         // SAFETY: the arguments are as fi_endpoint(3) describes them.
         let ((fabric, api_version), mut info, out) =
-            unsafe { (fabric::parts(fabric), info::read(info)?, Out::new(pep, "pep")?) };
+            unsafe { (fabric_handle::parts(fabric), info::read(info)?, Out::new(pep, "pep")?) };
         info.fabric.api_version = api_version;
         let passive = PassiveEndpoint::open(fabric, info)?;
         let listener = Arc::clone(&passive.listener);

@@ -3,14 +3,17 @@
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
-use crate::abi::convert::handle::{guard, status};
-use crate::abi::convert::info::{read_hints, read_text, write_list};
+use super::domain;
+use crate::abi::convert::args::read_text;
+use crate::abi::convert::handle::{downcast, guard, status};
+use crate::abi::convert::info::{read_hints, write_list};
 use crate::base::error::Error;
 use crate::base::settings;
 use crate::ffi::{log, sys};
 use crate::info::{self, Info, Query, layers, version};
+use crate::object::domain::Domain;
 
 /// The newest API whose structures and flags the provider has been checked against.
 const API_VERSION: u32 = version(2, 6);
@@ -123,8 +126,18 @@ unsafe extern "C" fn getinfo(
         }
         let unhinted = hints.is_null();
         // SAFETY: as above.
-        let hints =
-            unsafe { read_hints(hints, api_version, flags, node.is_some() || service.is_some()) };
+        let hints = unsafe {
+            let attr = hints.as_ref().and_then(|hints| hints.domain_attr.as_ref());
+            let named = attr.map_or(std::ptr::null_mut(), |attr| attr.domain);
+            let mut hints =
+                read_hints(hints, api_version, flags, node.is_some() || service.is_some());
+            if let (Ok(hints), Some(domain)) =
+                (&mut hints, downcast::<Arc<Domain>>(named.cast(), &domain::FID_OPS))
+            {
+                hints.restrict_to(domain.kind, &domain.port);
+            }
+            hints
+        };
         let (node, service) = (node.as_deref(), service.as_deref());
         let query = Query { api_version, node, service, flags, hints, unhinted };
         *results = write_list(&info::search(&query)?)?;
