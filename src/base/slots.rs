@@ -11,6 +11,7 @@ pub struct Indices {
     /// A bit for each index that was given back, then in each further level one for each word of
     /// the level before that is not zero.
     freed: [Vec<u64>; 6],
+    freed_count: u32,
     /// The lowest index that was never given out.
     end: u32,
 }
@@ -20,10 +21,21 @@ impl Indices {
         self.end
     }
 
+    #[inline(always)]
     pub fn take(&mut self) -> Result<u32> {
-        if self.freed[5].first().is_none_or(|&word| word == 0) {
-            return self.extend();
+        if self.freed_count > 0 {
+            return Ok(self.take_freed());
         }
+        if self.end.is_multiple_of(64) {
+            self.add_words()?;
+        }
+        self.end += 1;
+        Ok(self.end - 1)
+    }
+
+    #[inline(never)]
+    fn take_freed(&mut self) -> u32 {
+        self.freed_count -= 1;
         let descend = |at, level: &Vec<u64>| at * 64 + u64::trailing_zeros(level[at]) as usize;
         let lowest = self.freed.iter().rev().fold(0, descend);
         let mut at = lowest;
@@ -34,24 +46,24 @@ impl Indices {
                 break;
             }
         }
-        Ok(lowest as u32)
+        lowest as u32
     }
 
-    fn extend(&mut self) -> Result<u32> {
-        let index = self.end;
-        if index.is_multiple_of(64) {
-            let mut word = index as usize;
-            for level in &mut self.freed {
-                word /= 64;
-                level.try_reserve(word + 1 - level.len())?;
-                level.resize(word + 1, 0);
-            }
+    /// Makes room for the bits of the next 64 indices.
+    #[cold]
+    fn add_words(&mut self) -> Result<()> {
+        self.end.checked_add(64).ok_or(Error::NOSPC)?;
+        let mut word = self.end as usize;
+        for level in &mut self.freed {
+            word /= 64;
+            level.try_reserve(word + 1 - level.len())?;
+            level.resize(word + 1, 0);
         }
-        self.end = index.checked_add(1).ok_or(Error::NOSPC)?;
-        Ok(index)
+        Ok(())
     }
 
     pub fn give_back(&mut self, index: u32) {
+        self.freed_count += 1;
         let mut at = index as usize;
         for level in &mut self.freed {
             level[at / 64] |= 1 << (at % 64);

@@ -10,10 +10,10 @@ use crate::abi::convert::unsupported::{base_ops, enosys};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
-use crate::info;
+use crate::info::{self, EpType};
 use crate::object::av::{Av, sequence};
 use crate::object::domain::Domain;
-use crate::proto::addr::Address;
+use crate::proto::addr::{Address, SockAddr, UdAddr};
 
 // SAFETY: `fid_av` starts with a `struct fid`.
 unsafe impl Object for Arc<Av> {
@@ -83,7 +83,7 @@ unsafe fn insert_each(
     entries: *mut sys::fi_addr_t,
     flags: u64,
     context: *mut c_void,
-    mut address: impl FnMut(&Av, usize) -> Result<Address>,
+    mut insert: impl FnMut(&Av, usize, Option<sys::fi_addr_t>) -> Result<sys::fi_addr_t>,
 ) -> c_int {
     // SAFETY: the caller's promise.
     count(|| unsafe {
@@ -102,7 +102,7 @@ unsafe fn insert_each(
         let mut inserted = 0;
         for index in 0..total {
             let id = with_ids.then(|| entries.add(index).read());
-            let result = address(av, index).and_then(|address| av.insert(&address, id));
+            let result = insert(av, index, id);
             inserted += usize::from(result.is_ok());
             if !entries.is_null() {
                 entries.add(index).write(result.unwrap_or(sys::FI_ADDR_NOTAVAIL));
@@ -128,15 +128,16 @@ unsafe extern "C" fn insert(
     }
     // SAFETY: the arguments are as fi_av(3) describes them: the addresses are packed.
     unsafe {
-        insert_each(av, Some(total), entries, flags, context, |av, _| {
+        insert_each(av, Some(total), entries, flags, context, |av, index, id| {
+            if av.kind() == EpType::Dgram {
+                return av.insert_datagram(&addresses.cast::<UdAddr>().add(index).read_unaligned());
+            }
             let address = read_address(av.kind(), addresses);
             // A bad address does not say how long it is; take it to be of the domain's format.
-            let stride = match &address {
-                Ok(Address::Sock(peer)) => peer.to_bytes().len(),
-                _ => av.address_len(),
-            };
-            addresses = addresses.wrapping_byte_add(stride);
-            address
+            let usual = || SockAddr::wildcard(av.domain.info.addr_format).to_bytes();
+            let bytes = address.map_or_else(|_| usual(), Address::to_bytes);
+            addresses = addresses.wrapping_byte_add(bytes.len());
+            av.insert(&address?, id)
         })
     }
 }
@@ -168,12 +169,13 @@ unsafe extern "C" fn insertsym(
     }
     // SAFETY: the arguments are as fi_av(3) describes them.
     unsafe {
-        insert_each(av, nodes.checked_mul(services), entries, flags, context, |av, index| {
+        insert_each(av, nodes.checked_mul(services), entries, flags, context, |av, index, id| {
             let nth =
                 |name, step| read_text(name).map(|name| sequence::advance(&name, step)).transpose();
             let (node, service) = (nth(node, index / services)?, nth(service, index % services)?);
             let Domain { port, info, .. } = &*av.domain;
-            info::resolve(av.kind(), port, info.addr_format, node.as_deref(), service.as_deref())
+            let (node, service) = (node.as_deref(), service.as_deref());
+            av.insert(&info::resolve(av.kind(), port, info.addr_format, node, service)?, id)
         })
     }
 }

@@ -1,23 +1,28 @@
 //! Address handles, one for each remote port however many endpoints it has.
 
-use std::hash::BuildHasher;
-
 use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
+use hashbrown::hash_table::Entry;
 
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
 use crate::ffi::verbs::address_handle::{AddressHandles, Route};
 use crate::object::domain::Domain;
-use crate::proto::addr::{Gid, UdAddr};
+use crate::proto::addr::{Gid, Key, UdAddr};
 
 /// The part of an address that a handle stands for.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Destination {
     pub gid: Gid,
     pub lid: u16,
     pub sl: u8,
+}
+
+impl Destination {
+    fn hash(&self) -> u64 {
+        let key = Key::of_gid(self.gid.bits(), u32::from(self.lid) << 8 | u32::from(self.sl));
+        super::index::hash(key)
+    }
 }
 
 struct Shared {
@@ -50,28 +55,22 @@ impl Handles {
     /// The key of a handle for `address`, and the route, which is valid until well after
     /// [`Self::release`].
     pub fn acquire(&mut self, domain: &Domain, address: &UdAddr) -> Result<(u32, Route)> {
-        let Self { all, in_use, .. } = self;
         let UdAddr { gid, lid, sl, qpn, .. } = *address;
-        let destination = Destination { gid, lid, sl };
-        let hash = FxBuildHasher.hash_one(destination);
-        let key = match in_use.find(hash, |&key| all[key].destination == destination) {
-            Some(&key) => key,
-            None => {
-                in_use.try_reserve(1, |&key| FxBuildHasher.hash_one(all[key].destination))?;
-                let key = all
-                    .create(path(domain, address)?, Shared { destination, users: 0 })
-                    .map_err(|error| {
-                        let hint =
-                            if error == Error::NOMEM { "" } else { "; is the peer reachable?" };
-                        refuse!(FI_LOG_AV, error, "no path to GID {gid}, LID {lid}: {error}{hint}")
-                    })?;
-                in_use
-                    .insert_unique(hash, key, |&key| FxBuildHasher.hash_one(all[key].destination));
-                key
+        let (Self { all, in_use, .. }, destination) = (self, Destination { gid, lid, sl });
+        let rehash = |&key: &u32| all[key].destination.hash();
+        in_use.try_reserve(1, rehash)?;
+        match in_use.entry(destination.hash(), |&key| all[key].destination == destination, rehash) {
+            Entry::Occupied(found) => {
+                all[*found.get()].users += 1;
+                Ok((*found.get(), all.route(*found.get(), qpn)))
             }
-        };
-        all[key].users += 1;
-        Ok((key, all.route(key, qpn)))
+            Entry::Vacant(vacant) => {
+                let created = all.create(path(domain, address)?, Shared { destination, users: 1 });
+                let key = created.map_err(|error| no_path(address, error))?;
+                vacant.insert(key);
+                Ok((key, all.route(key, qpn)))
+            }
+        }
     }
 
     pub fn destination(&self, key: u32) -> Destination {
@@ -83,7 +82,7 @@ impl Handles {
         if self.all[key].users > 0 {
             return;
         }
-        let hash = FxBuildHasher.hash_one(self.destination(key));
+        let hash = self.destination(key).hash();
         if let Ok(entry) = self.in_use.find_entry(hash, |&other| other == key) {
             entry.remove();
         }
@@ -94,8 +93,14 @@ impl Handles {
     }
 }
 
+#[cold]
+fn no_path(UdAddr { gid, lid, .. }: &UdAddr, error: Error) -> Error {
+    let hint = if error == Error::NOMEM { "" } else { "; is the peer reachable?" };
+    refuse!(FI_LOG_AV, error, "no path to GID {gid}, LID {lid}: {error}{hint}")
+}
+
 fn family(gid: Gid) -> &'static str {
-    if gid.ip().is_ipv4() { "IPv4" } else { "IPv6" }
+    if gid.is_ipv4() { "IPv4" } else { "IPv6" }
 }
 
 fn path(domain: &Domain, address: &UdAddr) -> Result<sys::ibv_ah_attr> {
@@ -114,8 +119,7 @@ fn path(domain: &Domain, address: &UdAddr) -> Result<sys::ibv_ah_attr> {
         ));
     }
     // On RoCE v1 an IPv4 group has an IPv6 multicast GID.
-    if port.ethernet && !address.gid.ip().is_multicast() && family(port.gid) != family(address.gid)
-    {
+    if port.ethernet && port.gid.is_ipv4() != address.gid.is_ipv4() && !address.gid.is_multicast() {
         return Err(refuse!(
             FI_LOG_AV,
             Error::ADDRNOTAVAIL,

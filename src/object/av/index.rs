@@ -13,11 +13,11 @@ use crate::base::wrapping::WrappingArray;
 pub use crate::proto::addr::Key;
 
 #[inline(always)]
-fn hash(key: Key) -> u32 {
+pub(super) fn hash(key: Key) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let word = key.host[0] ^ key.host[1] ^ u64::from(key.number);
     let product = u128::from(word) * u128::from(ODD);
-    (product as u64 ^ (product >> 64) as u64) as u32
+    product as u64 ^ (product >> 64) as u64
 }
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ type Cells = WrappingArray<Cell>;
 
 /// The position of `key`'s cell and its entry, or else of the empty cell that ends its run.
 fn probe(cells: &Cells, key: Key) -> (u32, Option<u32>) {
-    let mut position = hash(key);
+    let mut position = hash(key) as u32;
     loop {
         let entry = cells[position].entry.load(Relaxed).checked_sub(1);
         if entry.is_none() || cells[position].has(key) {
@@ -89,7 +89,7 @@ impl Index {
     #[inline(always)]
     pub fn try_find(&self, key: Key) -> Option<u32> {
         let before = self.ended.load(Acquire);
-        let cell = &self.cells.get()[hash(key)];
+        let cell = &self.cells.get()[hash(key) as u32];
         let entry = cell.has(key).then(|| cell.entry.load(Relaxed))?.checked_sub(1)?;
         self.is_unchanged(before).then_some(entry)
     }
@@ -153,7 +153,8 @@ impl Index {
             let mask = cells.as_slice().len() as u32 - 1;
             let mut position = hole.wrapping_add(1);
             while let Some(item) = cells[position].load() {
-                if position.wrapping_sub(hash(item.0)) & mask >= position.wrapping_sub(hole) {
+                if position.wrapping_sub(hash(item.0) as u32) & mask >= position.wrapping_sub(hole)
+                {
                     cells[hole].store(item);
                     hole = position;
                 }
@@ -183,7 +184,7 @@ mod tests {
             let (index, writer) = (Index::new(), &mut Writer::default());
             let keys = || (0..100_000).map(|n| key(n / qps, 17 + n % qps));
             keys().zip(0..).for_each(|(key, entry)| index.insert(writer, key, entry).unwrap());
-            let distance = |key| probe(index.cells.get(), key).0.wrapping_sub(hash(key));
+            let distance = |key| probe(index.cells.get(), key).0.wrapping_sub(hash(key) as u32);
             assert!(keys().map(distance).sum::<u32>() < 50_000, "{qps} QPs a host");
         }
     }

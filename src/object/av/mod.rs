@@ -131,14 +131,6 @@ impl Av {
         *self.kind.get_or_init(|| self.domain.kind)
     }
 
-    /// The length of an address in the domain's format.
-    pub fn address_len(&self) -> usize {
-        match self.kind() {
-            EpType::Dgram => UdAddr::LEN,
-            _ => SockAddr::wildcard(self.domain.info.addr_format).to_bytes().len(),
-        }
-    }
-
     /// Refuses an endpoint whose addresses are not of the AV's format.
     pub fn require_kind(&self, kind: EpType) -> Result<()> {
         let own = *self.kind.get_or_init(|| kind);
@@ -219,21 +211,26 @@ impl Av {
     }
 
     pub fn insert(&self, address: &Address, user_id: Option<fi_addr_t>) -> Result<fi_addr_t> {
-        let entry = match address {
-            Address::Ud(ud @ UdAddr { qpn: 1..0x100_0000, .. }) => {
-                self.datagrams.lock().insert(self, ud)
-            }
-            Address::Sock(peer) if !peer.is_wildcard() => self.change_sockets(|sockets| {
-                // Programs written for ofi_rxm expect one `fi_addr_t` for each peer.
-                let merge = self.kind().ep_type() == sys::FI_EP_RDM;
-                let (entry, new) = sockets.insert(*peer, merge)?;
-                let source = user_id.or((new && self.has_user_ids).then_some(FI_ADDR_NOTAVAIL));
-                source.inspect(|&source| sockets.set_source(entry, source));
-                Ok(entry)
-            }),
-            _ => Err(refuse!(FI_LOG_AV, Error::INVAL, "{address} names no endpoint")),
+        let peer = match address {
+            Address::Ud(address) => return self.insert_datagram(address),
+            Address::Sock(peer) if peer.is_wildcard() => return Err(no_endpoint(peer)),
+            Address::Sock(peer) => *peer,
         };
-        entry.map(u64::from).map_err(no_room)
+        // Programs written for ofi_rxm expect one `fi_addr_t` for each peer.
+        let merge = self.kind().ep_type() == sys::FI_EP_RDM;
+        self.change_sockets(|sockets| {
+            let (entry, new) = sockets.insert(peer, merge).map_err(no_room)?;
+            let source = user_id.or((new && self.has_user_ids).then_some(FI_ADDR_NOTAVAIL));
+            source.inspect(|&source| sockets.set_source(entry, source));
+            Ok(entry.into())
+        })
+    }
+
+    pub fn insert_datagram(&self, address: &UdAddr) -> Result<fi_addr_t> {
+        if !(1..=UdAddr::MULTICAST_QPN).contains(&address.qpn) {
+            return Err(no_endpoint(address));
+        }
+        self.datagrams.lock().insert(self, address).map(u64::from).map_err(no_room)
     }
 
     pub fn set_user_id(&self, entry: fi_addr_t, user_id: fi_addr_t) -> Result<()> {
@@ -277,6 +274,11 @@ fn known<T>(entry: fi_addr_t, get: impl FnOnce(u32) -> Option<T>) -> Result<T> {
 #[cold]
 pub fn unknown(entry: fi_addr_t) -> Error {
     refuse!(FI_LOG_AV, Error::INVAL, "fi_addr {entry:#x} is not in the AV: insert it first")
+}
+
+#[cold]
+fn no_endpoint(address: &dyn std::fmt::Display) -> Error {
+    refuse!(FI_LOG_AV, Error::INVAL, "{address} names no endpoint")
 }
 
 /// Explains the failures of growing, which have not been logged.

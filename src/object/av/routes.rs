@@ -27,16 +27,19 @@ impl Routes {
     }
 
     /// The cell of `entry`, made if need be. The caller is the only writer.
+    #[inline]
     pub fn reserve(&self, entry: usize) -> Result<&RouteCell> {
-        if self.cell(entry).is_none() {
-            self.0.reserve(entry / CHUNK + 1, |old, new| {
-                for (old, new) in old.iter().zip(new.as_slice()) {
-                    new.store(old.load(Relaxed), Relaxed);
-                }
-            })?;
-            let chunk = Box::into_raw(try_boxed_array()?);
-            self.0.get().as_slice()[entry / CHUNK].store(chunk, Release);
-        }
+        self.cell(entry).map_or_else(|| self.add_chunk(entry), Ok)
+    }
+
+    #[cold]
+    fn add_chunk(&self, entry: usize) -> Result<&RouteCell> {
+        self.0.reserve(entry / CHUNK + 1, |old, new| {
+            for (old, new) in old.iter().zip(new.as_slice()) {
+                new.store(old.load(Relaxed), Relaxed);
+            }
+        })?;
+        self.0.get().as_slice()[entry / CHUNK].store(Box::into_raw(try_boxed_array()?), Release);
         self.cell(entry).ok_or(Error::NOMEM)
     }
 }

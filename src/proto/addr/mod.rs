@@ -39,6 +39,14 @@ impl Gid {
         Ipv6Addr::from(self.0).to_canonical()
     }
 
+    pub fn is_ipv4(self) -> bool {
+        u128::from_be_bytes(self.0) >> 32 == 0xffff
+    }
+
+    pub fn is_multicast(self) -> bool {
+        if self.is_ipv4() { self.0[12] >> 4 == 0xe } else { self.0[0] == 0xff }
+    }
+
     /// The same bytes in memory, as one integer.
     pub fn bits(self) -> u128 {
         u128::from_ne_bytes(self.0)
