@@ -1,9 +1,7 @@
 //! The operations of fi_atomic(3) that ofi_rxm has, carried out on bytes.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
-use std::ops::{Add, Mul, Neg};
-
-use rustc_apfloat::{Float, ieee};
+use std::ops::{Add, Mul};
 
 /// The family of calls that an operation came by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +55,8 @@ const fn datatype<T: Number>(has_bits: bool, has_order: bool) -> Datatype {
     Datatype { size: T::SIZE, has_bits, has_order, apply: apply::<T> }
 }
 
-/// In the order of `enum fi_datatype`.
+/// In the order of `enum fi_datatype`. ofi_rxm has none that is longer than 8 bytes, and crashes if
+/// a peer sends it one.
 static DATATYPES: &[Datatype] = &[
     datatype::<i8>(true, true),
     datatype::<u8>(true, true),
@@ -69,13 +68,7 @@ static DATATYPES: &[Datatype] = &[
     datatype::<u64>(true, true),
     datatype::<f32>(false, true),
     datatype::<f64>(false, true),
-    datatype::<Complex<f32>>(false, false),
-    datatype::<Complex<f64>>(false, false),
-    // On POWER, each program's compiler chooses between two formats.
-    #[cfg(not(target_arch = "powerpc64"))]
-    datatype::<LongDouble>(false, true),
-    #[cfg(not(target_arch = "powerpc64"))]
-    datatype::<Complex<LongDouble>>(false, false),
+    datatype::<Complex>(false, false),
 ];
 
 /// An operation and a datatype that go together.
@@ -206,64 +199,31 @@ macro_rules! native_numbers {
 native_numbers!(wrapping_add, wrapping_mul: i8 u8 i16 u16 i32 u32 i64 u64);
 native_numbers!(add, mul: f32 f64);
 
-/// Rust has no such type, so it is computed in software.
-#[cfg(target_arch = "x86_64")]
-type LongDouble = ieee::X87DoubleExtended;
-#[cfg(not(target_arch = "x86_64"))]
-type LongDouble = ieee::Quad;
-
-impl Number for LongDouble {
-    const SIZE: usize = 16;
-
-    fn read(bytes: &[u8]) -> Self {
-        let padded = u128::from_ne_bytes(bytes.try_into().unwrap_or_default());
-        Self::from_bits(padded & u128::MAX >> (128 - Self::BITS))
-    }
-    fn write(self, bytes: &mut [u8]) {
-        // As the processor does, leave the padding alone.
-        let len = Self::BITS / 8;
-        bytes[..len].copy_from_slice(&self.to_bits().to_ne_bytes()[..len]);
-    }
-    fn of(truth: bool) -> Self {
-        Self::from_u128(truth.into()).value
-    }
-    fn sum(self, other: Self) -> Self {
-        (self + other).value
-    }
-    fn product(self, other: Self) -> Self {
-        (self * other).value
-    }
-    fn order(self, other: Self) -> Option<Ordering> {
-        self.partial_cmp(&other)
-    }
-}
-
 /// The real part, then the imaginary.
-#[derive(Clone, Copy)]
-struct Complex<T>(T, T);
+#[derive(Clone, Copy, PartialEq)]
+struct Complex(f32, f32);
 
-impl<T: Number + Neg<Output = T>> Number for Complex<T> {
-    const SIZE: usize = 2 * T::SIZE;
+impl Number for Complex {
+    const SIZE: usize = 8;
 
     fn read(bytes: &[u8]) -> Self {
-        Self(T::read(&bytes[..T::SIZE]), T::read(&bytes[T::SIZE..]))
+        Self(f32::read(&bytes[..4]), f32::read(&bytes[4..]))
     }
     fn write(self, bytes: &mut [u8]) {
-        self.0.write(&mut bytes[..T::SIZE]);
-        self.1.write(&mut bytes[T::SIZE..]);
+        self.0.write(&mut bytes[..4]);
+        self.1.write(&mut bytes[4..]);
     }
     fn of(truth: bool) -> Self {
-        Self(T::of(truth), T::of(false))
+        Self(truth.into(), 0.0)
     }
     fn sum(self, other: Self) -> Self {
-        Self(self.0.sum(other.0), self.1.sum(other.1))
+        Self(self.0 + other.0, self.1 + other.1)
     }
-    fn product(self, other: Self) -> Self {
-        let (Self(a, b), Self(c, d)) = (self, other);
-        Self(a.product(c).sum(-b.product(d)), a.product(d).sum(b.product(c)))
+    fn product(self, Self(real, imaginary): Self) -> Self {
+        Self(self.0 * real - self.1 * imaginary, self.0 * imaginary + self.1 * real)
     }
     fn order(self, other: Self) -> Option<Ordering> {
-        (self.0.order(other.0)?.is_eq() && self.1.order(other.1)?.is_eq()).then_some(Equal)
+        (self == other).then_some(Equal)
     }
 }
 
@@ -285,9 +245,9 @@ mod tests {
     fn the_table_is_rxms() {
         let count = |class| (0..1024).filter_map(|n| Atomic::new(class, n / 32, n % 32)).count();
         // Integers, then reals, then complex numbers.
-        assert_eq!(count(Class::Write), 8 * 11 + 3 * 8 + 3 * 6);
-        assert_eq!(count(Class::Fetch), 8 * 12 + 3 * 9 + 3 * 7);
-        assert_eq!(count(Class::Compare), 8 * 7 + 3 * 6 + 3 * 2);
+        assert_eq!(count(Class::Write), 8 * 11 + 2 * 8 + 6);
+        assert_eq!(count(Class::Fetch), 8 * 12 + 2 * 9 + 7);
+        assert_eq!(count(Class::Compare), 8 * 7 + 2 * 6 + 2);
     }
 
     #[test]
@@ -321,14 +281,6 @@ mod tests {
         assert_eq!(run(9, Op::SwapNe, [f64::NAN, 7.0, f64::NAN]), 7.0);
         assert_eq!(run(8, Op::Max, [1.0, f32::NAN, 0.0]), 1.0);
         assert_eq!(run(10, Op::Product, [[1.0, 2.0], [3.0, 4.0], [0.0_f32; 2]]), [-5.0, 10.0]);
-        assert_eq!(run(11, Op::And, [[0.0, 2.0], [3.0, 0.0], [0.0_f64; 2]]), [1.0, 0.0]);
-    }
-
-    #[test]
-    #[cfg(target_arch = "x86_64")]
-    fn a_long_double_keeps_its_64_bits_and_its_padding() {
-        let (one, tiny, padding) =
-            (0x3fff_u128 << 64 | 1 << 63, 0x3fc0 << 64 | 1 << 63, 0xab << 80);
-        assert_eq!(run(12, Op::Sum, [one | padding, tiny | 1 << 99, 0]), one | 1 | padding);
+        assert_eq!(run(10, Op::And, [[0.0, 2.0], [3.0, 0.0], [0.0_f32; 2]]), [1.0, 0.0]);
     }
 }
