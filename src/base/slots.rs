@@ -99,12 +99,10 @@ impl<T> Slots<T> {
     }
 
     /// Every value's index is below this.
-    #[allow(dead_code)]
     pub fn end(&self) -> u32 {
         self.indices.end
     }
 
-    #[allow(dead_code)]
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         (0..self.end()).filter_map(|index| Some((index, self.get(index)?)))
     }

@@ -2,6 +2,7 @@
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -40,6 +41,7 @@ pub struct Handles {
     /// MAC address that the peer had when it was made.
     retired: [Option<u32>; Self::MOST_RETIRED],
     oldest_retired: usize,
+    source: SourceGid,
 }
 
 impl Handles {
@@ -49,14 +51,20 @@ impl Handles {
         // SAFETY: endpoints and leases keep the AV open, and fi_av(3) forbids sending to an address
         // that has been removed.
         let all = unsafe { AddressHandles::new(&domain.pd) };
-        Self { all, in_use: HashTable::new(), retired: [None; _], oldest_retired: 0 }
+        Self {
+            all,
+            in_use: HashTable::new(),
+            retired: [None; _],
+            oldest_retired: 0,
+            source: SourceGid::default(),
+        }
     }
 
     /// The key of a handle for `address`, and the route, which is valid until well after
     /// [`Self::release`].
     pub fn acquire(&mut self, domain: &Domain, address: &UdAddr) -> Result<(u32, Route)> {
         let UdAddr { gid, lid, sl, qpn, .. } = *address;
-        let (Self { all, in_use, .. }, destination) = (self, Destination { gid, lid, sl });
+        let (Self { all, in_use, source, .. }, destination) = (self, Destination { gid, lid, sl });
         let rehash = |&key: &u32| all[key].destination.hash();
         in_use.try_reserve(1, rehash)?;
         match in_use.entry(destination.hash(), |&key| all[key].destination == destination, rehash) {
@@ -65,7 +73,8 @@ impl Handles {
                 Ok((*found.get(), all.route(*found.get(), qpn)))
             }
             Entry::Vacant(vacant) => {
-                let created = all.create(path(domain, address)?, Shared { destination, users: 1 });
+                let created =
+                    all.create(path(domain, address, source)?, Shared { destination, users: 1 });
                 let key = created.map_err(|error| no_path(address, error))?;
                 vacant.insert(key);
                 Ok((key, all.route(key, qpn)))
@@ -93,6 +102,28 @@ impl Handles {
     }
 }
 
+/// Where the domain's GID is in the port's table, and when it was last seen there. It moves when
+/// addresses come and go. Asking is a system call, so an answer serves for a tick of the clock.
+#[derive(Default)]
+struct SourceGid(Option<(Timespec, u8)>);
+
+impl SourceGid {
+    fn index(&mut self, Domain { port, pd, .. }: &Domain) -> Result<u8> {
+        let now = clock_gettime(ClockId::MonotonicCoarse);
+        if self.0.is_none_or(|(seen, _)| seen != now) {
+            self.0 = port.current_gid_index(pd.context()).map(|index| (now, index));
+        }
+        self.0.map(|(_, index)| index).ok_or_else(|| {
+            let gid = port.gid;
+            refuse!(
+                FI_LOG_AV,
+                Error::ADDRNOTAVAIL,
+                "the port has lost GID {gid}: open a new domain"
+            )
+        })
+    }
+}
+
 #[cold]
 fn no_path(UdAddr { gid, lid, .. }: &UdAddr, error: Error) -> Error {
     let hint = if error == Error::NOMEM { "" } else { "; is the peer reachable?" };
@@ -103,7 +134,7 @@ fn family(gid: Gid) -> &'static str {
     if gid.is_ipv4() { "IPv4" } else { "IPv6" }
 }
 
-fn path(domain: &Domain, address: &UdAddr) -> Result<sys::ibv_ah_attr> {
+fn path(domain: &Domain, address: &UdAddr, source: &mut SourceGid) -> Result<sys::ibv_ah_attr> {
     let port = &domain.port;
     // As stock does, send a GRH whenever the peer has a GID.
     let global = address.gid.0[8..] != [0; 8];
@@ -135,7 +166,7 @@ fn path(domain: &Domain, address: &UdAddr) -> Result<sys::ibv_ah_attr> {
     let grh = sys::ibv_global_route {
         dgid: sys::ibv_gid { raw: address.gid.0 },
         flow_label: 0,
-        sgid_index: port.gid_index,
+        sgid_index: source.index(domain)?,
         hop_limit: 64,
         traffic_class: domain.info.type_of_service().unwrap_or(0),
     };

@@ -10,10 +10,10 @@ use super::duplicates::Duplicates;
 use super::growing::Growing;
 use crate::base::error::Result;
 use crate::base::wrapping::WrappingArray;
-pub use crate::proto::addr::Key;
+use crate::proto::addr::Key;
 
 #[inline(always)]
-pub(super) fn hash(key: Key) -> u64 {
+pub fn hash(key: Key) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let word = key.host[0] ^ key.host[1] ^ u64::from(key.number);
     let product = u128::from(word) * u128::from(ODD);

@@ -8,7 +8,7 @@ mod datagrams;
 mod duplicates;
 mod growing;
 mod handles;
-pub mod index;
+mod index;
 mod routes;
 pub mod sequence;
 mod sockets;
@@ -185,7 +185,7 @@ impl Av {
     }
 
     /// Makes [`Self::source`] work for datagrams from now on.
-    pub fn start_index(&self) -> Result<()> {
+    fn start_index(&self) -> Result<()> {
         self.datagrams.lock().start_index(self).map_err(no_room)
     }
 

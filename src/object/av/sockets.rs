@@ -39,12 +39,14 @@ impl Sockets {
     }
 
     fn oldest(&self, key: Key) -> Option<u32> {
-        self.by_key.find(hash(key), |&entry| self.entries[entry].address.key() == key).copied()
+        let has_key = |&entry: &u32| self.get(entry).is_some_and(|address| address.key() == key);
+        self.by_key.find(hash(key), has_key).copied()
     }
 
+    /// Cannot panic, since `fi_cq_readfrom` comes here outside the guard.
     pub fn find(&self, key: Key) -> Option<Found> {
-        self.oldest(key)
-            .map(|entry| Found { entry: entry.into(), source: self.entries[entry].source })
+        let entry = self.oldest(key)?;
+        Some(Found { entry: entry.into(), source: self.entries.get(entry)?.source })
     }
 
     /// With `merge`, an address that is here already keeps its entry until it has been removed as

@@ -85,6 +85,24 @@ TEST(av_runs_out_of_memory_for_socket_addresses, SHORT_OF_MEMORY)
 	fill_up(open_side(FI_EP_MSG, OPTS(.av = true)), socket_name("198.18.0.1", 1), next_host);
 }
 
+TEST(av_runs_out_of_memory_when_sources_are_first_asked_for, SHORT_OF_MEMORY)
+{
+	struct side *sender = open_dgram(DEFAULTS), *side = open_side(FI_EP_DGRAM, OPTS(.caps = FI_SOURCE));
+	struct name name = name_of(&sender->ep->fid);
+
+	for (int i = 0; i < 200000; i++, next_qp(&name))
+		insert(side, name);
+	struct fid_ep *ep = bound_ep(side, side->info, NULL);
+
+	limit_growth(4 << 20);
+	CHECK_EQ(fi_enable(ep), -FI_ENOMEM);
+	limit_growth(0);
+	OK(fi_enable(ep));
+	post_recv(side, 0, 1, CTX(1));
+	send_byte(sender, sender->ep, insert(sender, name_of(&ep->fid)), 1);
+	CHECK_EQ(expect_source(side->rxcq, CTX(1)), 0);
+}
+
 static fi_addr_t source_of(struct pair p)
 {
 	post_recv(p.b, 0, 1, CTX(1));
