@@ -170,6 +170,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 		return NULL;
 	if (ibv != &devices[device_index(ibv)].ibv)
 		return fail_null(violation(ENODEV, "ibv_open_device: not a device"));
+	if (profile.no_access)
+		return fail_null(EACCES);
 	pthread_mutex_lock(&contexts_lock);
 	struct ibv_context *context = open_context(device_index(ibv));
 

@@ -58,6 +58,7 @@ static void lay_out_port(const char *netdev, const char *ipv4, const char *ipv6)
 	port->device = profile.two_devices ? number - 1 : 0;
 	port->number = profile.two_devices ? 1 : number;
 	port->unreadable[GID_TABLE_LENGTH - 1] = profile.bad_gid;
+	port->down = profile.port_down;
 	port->netdev = netdev;
 	port->ifindex = IFINDEX_BASE + number;
 	if (!profile.ipv6_only)

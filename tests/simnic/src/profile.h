@@ -44,7 +44,7 @@ struct port {
 	X(silent_errno, "silent-errno") X(flush_unsignalled, "flush-unsignalled") X(lazy_flush, "lazy-flush") \
 	X(reflush, "reflush") X(refuse_late_posts, "refuse-late-posts") X(sends_overtake, "sends-overtake") \
 	X(dmabuf, "dmabuf") X(peer_memory, "peer-memory") X(odp, "odp") \
-	X(ece, "ece")
+	X(ece, "ece") X(port_down, "port-down") X(no_access, "no-access")
 
 struct limits {
 	unsigned vendor, sge, inline_data, wr;
