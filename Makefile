@@ -17,9 +17,11 @@ endif
 installed_library = $(DESTDIR)$(LIBDIR)/libfabric/librustverbs-fi.so
 installed_pc = $(DESTDIR)$(LIBDIR)/pkgconfig/rustverbs.pc
 installed_header = $(DESTDIR)$(PREFIX)/include/rdma/fi_ext_rustverbs.h
+installed_launcher = $(DESTDIR)$(PREFIX)/bin/rustverbs-run
+installed_launcher_manual = $(DESTDIR)$(PREFIX)/share/man/man1/rustverbs-run.1
 installed_manual = $(DESTDIR)$(PREFIX)/share/man/man7/fi_rustverbs.7
 
-.PHONY: all demo test check-device fabtests bench lint install uninstall deb bindings header clean help
+.PHONY: all demo test check-device fabtests bench lint install uninstall deb rpm bindings header clean help
 
 all: ## Build target/release/librustverbs_fi.so
 	@ci/need build
@@ -50,14 +52,21 @@ install: $(if $(and $(SUDO_USER),$(wildcard $(library))),,all) ## Install; honou
 	install -D -m 644 $(library) "$(installed_library)"
 	install -D -m 644 include/rdma/fi_ext_rustverbs.h "$(installed_header)"
 	install -D -m 644 docs/fi_rustverbs.7 "$(installed_manual)"
+	install -D -m 644 docs/rustverbs-run.1 "$(installed_launcher_manual)"
+	sed "s|local installed=''|local installed='$(LIBDIR)/libfabric/librustverbs-fi.so'|" bin/rustverbs-run | \
+		install -D -m 755 /dev/stdin "$(installed_launcher)"
 	sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@VERSION@|$(version)|' \
 		ci/rustverbs.pc.in | install -D -m 644 /dev/stdin "$(installed_pc)"
 
 uninstall: ## Remove what install put there
-	rm -f "$(installed_library)" "$(installed_pc)" "$(installed_header)" "$(installed_manual)"
+	rm -f "$(installed_library)" "$(installed_pc)" "$(installed_header)" "$(installed_manual)" \
+		"$(installed_launcher)" "$(installed_launcher_manual)"
 
 deb: ## Build a Debian package in target/debian
 	@ci/deb $(version)
+
+rpm: ## Build an RPM package in target/rpm
+	@ci/rpm $(version)
 
 bindings: ## Regenerate src/ffi/sys from the system's headers
 	@ci/bindings
