@@ -14,14 +14,8 @@ pub fn most_elements(class: Class, atomic: Atomic) -> usize {
 }
 
 impl Engine {
-    pub fn serve_atomic(
-        &mut self,
-        index: u32,
-        id: u64,
-        code: AtomicCode,
-        targets: &[RemoteIov],
-        inputs: &[u8],
-    ) {
+    pub fn serve_atomic(&mut self, index: u32, packet: Packet, inputs: &[u8]) {
+        let Packet::Atomic { id, code, ref targets } = packet else { return };
         let mut results = self.spares.take();
         let outcome = self.perform(code, targets, inputs, &mut results);
         let (class, status) = (code.class, outcome.map_or_else(|error| -error.number(), |()| 0));

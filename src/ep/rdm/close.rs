@@ -3,12 +3,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::Shared;
 use super::connection::Connection;
 use super::engine::Engine;
 use super::operation::Operation;
 use super::payload::Payload;
 use super::sender::Role;
+use super::shared::Shared;
 use crate::base::error::Error;
 use crate::base::lock::Level;
 use crate::base::log::log;

@@ -1,18 +1,16 @@
 //! Making connections and ending them. The endpoint's thread brings the events and the time.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
+use super::dialler::Dialler;
 use super::engine::Engine;
 use super::queues::QueuePair;
 use super::report::failure;
 use crate::base::error::{Error, Result};
 use crate::base::log::{log, refuse};
-use crate::ffi::os::poll::Bell;
 use crate::proto::addr::SockAddr;
 use crate::proto::rdm::credits::Credits;
 use crate::proto::rdm::dial::{Setback, State, Verdict, judge};
@@ -21,51 +19,11 @@ use crate::proto::rdm::matching::Source;
 use crate::proto::rdm::wire::Recipient;
 use crate::transport::connection::Opening;
 use crate::transport::listener::ConnectionRequest;
-use crate::transport::mailbox::Mailbox;
 use crate::transport::sink::{self, Report};
 
 /// How long an ended connection's QP is kept, for its flush to bring back any shared receive that it
 /// had begun to fill. Not every device says when that is over.
 const FLUSH_TIME: Duration = Duration::from_millis(50);
-
-/// What an endpoint makes its connections with.
-pub struct Dialler {
-    name: SockAddr,
-    sources: Vec<SockAddr>,
-    type_of_service: Option<u8>,
-    mailbox: Arc<Mailbox>,
-    /// A connection's entry counts only while it is the connection's own `deadline`.
-    deadlines: BinaryHeap<Reverse<(Instant, u32)>>,
-    /// It has the thread look at the deadlines again.
-    alarm: Arc<Bell>,
-    last_nonce: u32,
-    attempts: u32,
-}
-
-impl Dialler {
-    pub fn new(
-        name: SockAddr,
-        opening: Opening,
-        mailbox: &Arc<Mailbox>,
-        alarm: &Arc<Bell>,
-    ) -> Self {
-        Self {
-            name,
-            // Peers take the source of a request for the host of the name.
-            sources: [name].iter().chain(&opening.sources).map(|one| one.with_port(0)).collect(),
-            type_of_service: opening.type_of_service,
-            mailbox: Arc::clone(mailbox),
-            deadlines: BinaryHeap::new(),
-            alarm: Arc::clone(alarm),
-            last_nonce: RandomState::new().hash_one(0) as u32,
-            attempts: 0,
-        }
-    }
-
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.peek().map(|&Reverse((deadline, _))| deadline)
-    }
-}
 
 impl Engine {
     fn new_connection(&mut self, peer: Source) -> Result<u32> {
@@ -367,6 +325,8 @@ impl Engine {
             }
         }
         self.abandon_incoming(index, error);
+        // Its atomics are still performed, and their replies go nowhere.
+        self.unserved.iter_mut().filter(|one| one.0 == index).for_each(|one| one.0 = u32::MAX);
         self.pump_listed();
         self.connections.remove(index);
     }

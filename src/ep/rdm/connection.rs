@@ -52,8 +52,9 @@ pub struct Connection {
 
     /// The peer wants every message announced.
     pub throttled: bool,
-    /// It has been asked to announce its own.
+    /// Whether it should announce its own, and what it was last told about that.
     pub throttling: bool,
+    pub told_throttling: bool,
     pub ending: Ending,
 }
 
@@ -111,6 +112,7 @@ impl Connection {
             unproved: Waiters::default(),
             throttled: false,
             throttling: false,
+            told_throttling: false,
             ending: Ending { error: Error::CONNRESET, lost_message: false, is_deaf: false },
         })
     }

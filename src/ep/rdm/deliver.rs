@@ -3,103 +3,14 @@
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::engine::Engine;
+use super::inbox::{Body, Hoard, Incoming, Receipt, Receive, Target};
 use super::operation::{Operation, Rdma, Task};
 use super::payload::{Payload, Spares, parts, scatter};
-use super::receive::{Receipt, Receive};
 use super::report::{Ticket, failure};
 use crate::base::error::{Error, Result};
 use crate::proto::rdm::dial::State;
 use crate::proto::rdm::transfer::{SEGMENTED_LIMIT, Segments};
 use crate::proto::rdm::wire::{Envelope, Packet, Position, RemoteIov, RemoteIovs};
-
-/// An unexpected message.
-#[derive(Default)]
-pub struct Message {
-    pub envelope: Envelope,
-    pub body: Body,
-    /// What has come of its data, or an offer's buffer list.
-    pub bytes: Vec<u8>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub enum Body {
-    #[default]
-    Whole,
-    /// More segments are to come, under this connection and id.
-    Partial(u32, u64),
-    /// The data is still at the sender.
-    Offer { connection: u32, nonce: u32, id: u64, announced: bool },
-    /// Its connection ended before all of it had come.
-    Lost(Error),
-}
-
-impl Message {
-    /// Whether a receive needs only to copy it, and its allocation is worth keeping.
-    #[inline(always)]
-    pub fn is_plain(&self) -> bool {
-        matches!(self.body, Body::Whole) && self.bytes.capacity() <= Spares::LONGEST
-    }
-
-    #[inline(always)]
-    pub fn fill(&mut self, envelope: Envelope, body: Body, bytes: &[u8]) -> Result<()> {
-        (self.envelope, self.body) = (envelope, body);
-        self.bytes.clear();
-        self.bytes.try_reserve_exact(bytes.len())?;
-        self.bytes.extend_from_slice(bytes);
-        Ok(())
-    }
-}
-
-/// A message that is arriving in segments.
-pub struct Incoming {
-    segments: Segments,
-    target: Target,
-}
-
-enum Target {
-    Receipt(Receipt),
-    /// The index of an unexpected message, in the matcher of that kind.
-    Unexpected {
-        kind: usize,
-        index: usize,
-    },
-    Nowhere,
-}
-
-/// The memory that unexpected messages take. Receives are always posted again, or one peer's flood
-/// would block another's message, so it is bounded by asking senders to keep their data.
-#[derive(Default)]
-pub struct Hoard {
-    bytes: usize,
-    /// The connections that have been asked.
-    throttled: Vec<u32>,
-}
-
-impl Hoard {
-    const LIMIT: usize = 64 << 20;
-    /// About what a message takes besides its bytes.
-    const OVERHEAD: usize = 192;
-
-    #[inline(always)]
-    pub fn is_full(&self) -> bool {
-        self.bytes > Self::LIMIT
-    }
-
-    #[inline(always)]
-    pub fn is_throttling(&self) -> bool {
-        !self.throttled.is_empty()
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, message: &Message) {
-        self.bytes += Self::OVERHEAD + message.bytes.len();
-    }
-
-    #[inline(always)]
-    pub fn remove(&mut self, message: &Message) {
-        self.bytes -= Self::OVERHEAD + message.bytes.len();
-    }
-}
 
 impl Engine {
     /// Finds the receive for a message that has just come.
@@ -128,7 +39,7 @@ impl Engine {
         if throttles && hoard.throttled.try_reserve(1).is_ok() {
             hoard.throttled.push(index);
             connection.throttling = true;
-            self.reply(index, Packet::Throttle(true), &[]);
+            self.list(index);
         }
         Ok(target)
     }
@@ -283,7 +194,7 @@ impl Engine {
         if self.inbox.hoard.bytes < Hoard::LIMIT / 2 {
             while let Some(connection) = self.inbox.hoard.throttled.pop() {
                 self.connections[connection].throttling = false;
-                self.reply(connection, Packet::Throttle(false), &[]);
+                self.list(connection);
             }
         }
         stays == Some(true)

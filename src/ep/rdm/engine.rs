@@ -3,33 +3,48 @@
 //! The other files of this folder each add their part of its methods. All run under the endpoint's
 //! lock, and none sleeps.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::connect::Dialler;
 use super::connection::Connection;
+use super::dialler::Dialler;
+use super::inbox::Inbox;
 use super::operation::Operation;
-use super::payload::{Spares, scatter};
+use super::payload::Spares;
 use super::peers::Peers;
 use super::queues::{Queues, WorkId};
-use super::receive::Inbox;
-use super::report::{Reporter, Ticket, failure};
-use super::sender::{Role, Sent, Supplies};
-use super::{Limits, operation::Task};
+use super::report::Reporter;
+use super::sender::{Role, Supplies};
 use crate::base::alloc::try_boxed_array;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::base::slots::Slots;
+use crate::ffi::os::wait::Wait;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::Wc;
 use crate::object::domain::Domain;
 use crate::proto::rdm::dial::State;
-use crate::transport::completion::Failure;
+use crate::proto::rdm::wire::Packet;
 
 const BATCH: usize = 64;
 /// The most batches that one call takes from a CQ, so that a flood cannot keep it from returning.
 const BATCHES: usize = 8;
+/// More than a CQ holds of what was posted before, without following a flood for ever.
+const DRAIN_BATCHES: usize = 1024;
+
+/// What an endpoint keeps of its `fi_info` and the settings.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The most payload in one packet, which peers must agree on.
+    pub eager_limit: usize,
+    pub inject_size: usize,
+    pub max_msg_size: usize,
+    /// The most operations outstanding to one peer.
+    pub tx_size: usize,
+    pub rx_size: usize,
+}
 
 pub struct Engine {
     /// These come first, so that every QP is destroyed before the memory that it uses.
@@ -57,6 +72,15 @@ pub struct Engine {
     pub limits: Limits,
     /// The device or the shared receive queue has failed.
     pub broken: bool,
+    /// The thread is standing in under manual progress. It takes packets in and makes connections,
+    /// but whatever would complete a peer's operation waits for the program's next call.
+    pub passive: bool,
+    /// Something does.
+    postponed: bool,
+    /// The packets of the atomics among that, each with its connection.
+    pub unserved: VecDeque<(u32, Packet, Vec<u8>)>,
+    /// Where the program may be asleep.
+    pub waits: Vec<Arc<Wait>>,
     pub domain: Arc<Domain>,
 }
 
@@ -93,6 +117,10 @@ impl Engine {
             rx_ticket,
             limits,
             broken: false,
+            passive: false,
+            postponed: false,
+            unserved: VecDeque::new(),
+            waits: Vec::new(),
             domain: Arc::clone(domain),
         })
     }
@@ -129,23 +157,47 @@ impl Engine {
         }
     }
 
-    #[inline(always)]
-    pub fn progress(&mut self) {
-        self.poll(0, BATCHES);
-        if self.queues.count() > 1 {
-            self.poll_others();
+    /// Leaves work for the program's next call, and wakes it if it is asleep in one.
+    pub fn postpone(&mut self) {
+        if !std::mem::replace(&mut self.postponed, true) {
+            self.waits.iter().for_each(|wait| wait.ring());
         }
     }
 
-    #[inline(never)]
-    fn poll_others(&mut self) {
-        (1..self.queues.count()).for_each(|cq| _ = self.poll(cq, BATCHES));
+    #[cold]
+    fn resume(&mut self) {
+        self.postponed = false;
+        while let Some((index, packet, payload)) = self.unserved.pop_front() {
+            self.serve_atomic(index, packet, &payload);
+        }
+        for index in 0..self.connections.end() {
+            if self.connections.get(index).is_some_and(Connection::has_unsent) {
+                self.list(index);
+            }
+        }
+        self.pump_listed();
+    }
+
+    #[inline(always)]
+    pub fn progress(&mut self) {
+        if self.postponed || self.queues.count() > 1 {
+            return self.poll_all(BATCHES);
+        }
+        self.poll(0, BATCHES);
     }
 
     /// Deals with everything that has completed by now.
     pub fn drain(&mut self) {
+        self.poll_all(DRAIN_BATCHES);
+    }
+
+    #[inline(never)]
+    fn poll_all(&mut self, batches: usize) {
+        if self.postponed && !self.passive {
+            self.resume();
+        }
         for cq in 0..self.queues.count() {
-            self.poll(cq, self.queues.capacity(cq) / BATCH + 1);
+            self.poll(cq, batches);
         }
     }
 
@@ -215,79 +267,6 @@ impl Engine {
             }
             // It is of a QP that has been given up.
             _ => {}
-        }
-    }
-
-    /// Ends a connection because of a completion, and gives the failure of the request at fault.
-    pub fn blame(&mut self, index: u32, wc: &Wc) -> Option<Failure> {
-        let flushed = wc.status == sys::IBV_WC_WR_FLUSH_ERR;
-        let own = (!flushed).then(|| Failure::of_device(wc, false));
-        let error = own.map_or(Error::CONNRESET, |own| own.error);
-        self.end(
-            index,
-            if flushed || error == Error::TIMEDOUT { error } else { Error::CONNABORTED },
-        );
-        own
-    }
-
-    fn send_failed(&mut self, index: u32, sequence: u32, wc: &Wc) {
-        if wc.status == sys::IBV_WC_SUCCESS {
-            return;
-        }
-        let own = self.blame(index, wc);
-        // Some devices flush unsignalled requests that they have delivered.
-        let telling = own.is_some() || !self.supplies.abilities.flushes_delivered_sends;
-        while let Some((at, sent)) = self.connections[index].sender.retire_oldest(Some(sequence)) {
-            if sent.needs_signal() || at == sequence && telling {
-                let collateral = failure(self.connections[index].ending.error);
-                self.conclude(
-                    index,
-                    sent,
-                    Some(own.filter(|_| at == sequence).unwrap_or(collateral)),
-                );
-            }
-        }
-    }
-
-    /// Does what follows from the end of a work request.
-    #[inline(never)]
-    pub fn conclude(&mut self, index: u32, sent: Sent, failure: Option<Failure>) {
-        let connection = &mut self.connections[index];
-        if let Some(block) = connection.sender.release(sent) {
-            if let (Role::Read, None) = (sent.role, failure)
-                && let Operation { task: Task::Rdma(rdma), payload, .. } =
-                    &mut self.operations[sent.context as u32]
-            {
-                scatter(payload.buffers(), rdma.landed, &block[..sent.flags as usize]);
-                rdma.landed += sent.flags as usize;
-            }
-            self.supplies.give_back(block, sent);
-        }
-        connection.ending.lost_message |=
-            failure.is_some() && matches!(sent.role, Role::Undelivered | Role::Step);
-        if sent.role == Role::Proof {
-            connection.unproved.asked -= sent.context;
-            for _ in 0..sent.context {
-                let waiter = self.connections[index].unproved.queue.pop_front();
-                waiter.into_iter().for_each(|waiter| self.release(waiter, failure));
-            }
-        } else {
-            self.release(sent, failure);
-        }
-        let connection = &self.connections[index];
-        if connection.backed_up || connection.has_questions() {
-            self.list(index);
-        }
-    }
-
-    /// Lets the ticket or the operation that waited for something go on.
-    pub fn release(&mut self, waiter: Sent, failure: Option<Failure>) {
-        let ticket: Ticket = waiter.ticket();
-        match (waiter.role, failure) {
-            (Role::Step | Role::Read, _) => self.settle(waiter.context as u32, failure),
-            (Role::Whole, None) => self.reporter.transmitted(ticket),
-            (Role::Whole, Some(failure)) => self.reporter.transmit_failed(ticket, failure),
-            (Role::Undelivered | Role::Proof, _) => {}
         }
     }
 

@@ -8,7 +8,9 @@ mod close;
 mod connect;
 mod connection;
 mod deliver;
+mod dialler;
 mod engine;
+mod inbox;
 mod operation;
 mod packets;
 mod payload;
@@ -18,32 +20,34 @@ mod queues;
 mod receive;
 mod report;
 mod sender;
+mod settle;
+mod shared;
 mod thread;
 mod transmit;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
 pub use self::atomic::most_elements;
-use self::connect::Dialler;
+use self::dialler::Dialler;
 pub use self::engine::Engine;
-use self::engine::Parts;
+use self::engine::{Limits, Parts};
+use self::inbox::Inbox;
 pub use self::payload::Buffers;
 use self::peers::Peers;
 pub use self::post::{AtomicCall, Call};
-use self::receive::Inbox;
 pub use self::receive::RecvCall;
 use self::report::{Naming, Reporter, Ticket};
+pub use self::shared::Shared;
 use self::thread::Thread;
 use super::bindings::{Binding, Bindings, Direction};
 use crate::base::error::{Error, Result};
-use crate::base::lock::{Level, Lock, Threading};
+use crate::base::lock::Lock;
 use crate::base::log::refuse;
 use crate::base::settings;
 use crate::ffi::os::poll::Bell;
-use crate::ffi::os::wait::{Wait, Watch};
 use crate::ffi::os::worker::Worker;
 use crate::ffi::sys;
 use crate::info::{self, EpType, Info, Port};
@@ -54,86 +58,6 @@ use crate::proto::addr::SockAddr;
 use crate::transport::counter::{BoundCounters, COUNTED};
 use crate::transport::listener::{ListenOptions, Listener};
 use crate::transport::mailbox::Mailbox;
-
-/// What an endpoint keeps of its `fi_info` and the settings.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    /// The most payload in one packet, which peers must agree on.
-    eager_limit: usize,
-    inject_size: usize,
-    max_msg_size: usize,
-    /// The most operations outstanding to one peer.
-    tx_size: usize,
-    pub rx_size: usize,
-}
-
-/// What the program's calls, its CQs and counters, and the endpoint's thread share.
-pub struct Shared {
-    /// `None` unless the endpoint is enabled.
-    engine: Lock<Option<Engine>>,
-    /// The program has made progress since the thread last looked.
-    called: AtomicBool,
-    /// The domain's.
-    pub threading: Level,
-}
-
-impl Shared {
-    /// Runs a fast path, which may decline.
-    #[inline(always)]
-    pub fn try_with<T>(
-        &self,
-        threading: impl Threading,
-        work: impl FnOnce(&mut Engine) -> Option<T>,
-    ) -> Option<T> {
-        self.engine.try_enter(threading)?.as_mut().and_then(work)
-    }
-
-    fn with<T>(&self, threading: Level, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
-        let mut engine = self.engine.enter(threading);
-        let engine = engine.as_mut().ok_or(Error::OPBADSTATE)?;
-        engine.reporter.threading = threading;
-        work(engine)
-    }
-
-    /// Runs one of the program's data calls.
-    pub fn call<T>(
-        &self,
-        threading: Level,
-        work: impl FnOnce(&mut Engine) -> Result<T>,
-    ) -> Result<T> {
-        self.called.store(true, Relaxed);
-        self.with(threading, work).map_err(|error| match error {
-            Error::OPBADSTATE => {
-                refuse!(FI_LOG_EP_DATA, error, "the endpoint is not enabled: call fi_enable")
-            }
-            other => other,
-        })
-    }
-}
-
-impl ProgressSource for Shared {
-    fn progress(&self, threading: Level) {
-        self.called.store(true, Relaxed);
-        if let Some(engine) = &mut *self.engine.enter(threading) {
-            engine.reporter.threading = threading;
-            engine.progress();
-        }
-    }
-
-    fn arm(&self, threading: Level, _: &Wait) -> Result<()> {
-        self.call(threading, |engine| {
-            if engine.queues.has_failed() {
-                engine.break_down();
-                return Ok(());
-            }
-            engine.queues.arm().map(|()| engine.drain())
-        })
-    }
-
-    fn watch(&self, wait: &Arc<Wait>) -> Result<Vec<Watch>> {
-        self.with(self.threading, |engine| Ok(vec![wait.watch(engine.queues.channel.fd())?]))
-    }
-}
 
 pub struct Endpoint {
     pub shared: Arc<Shared>,

@@ -1,16 +1,15 @@
-//! Operations that take more than one work request, or have to wait: their state, and their end.
+//! Operations that take more than one work request, or have to wait: their state.
 
 use arrayvec::ArrayVec;
 
-use super::engine::Engine;
+use super::inbox::Receipt;
 use super::payload::{Buffers, Payload};
-use super::receive::Receipt;
 use super::report::Ticket;
 use crate::base::error::{Error, Result};
 use crate::ffi::sys;
 use crate::object::mr::{Registry, Temporary};
 use crate::proto::rdm::transfer::Segments;
-use crate::proto::rdm::wire::{AtomicCode, Envelope, IOV_LIMIT, Packet, RemoteIovs};
+use crate::proto::rdm::wire::{AtomicCode, Envelope, IOV_LIMIT, RemoteIovs};
 use crate::transport::completion::Failure;
 
 /// What a completion has to mean.
@@ -124,56 +123,5 @@ impl Operation {
         self.temporaries = temporaries.collect::<Result<_>>()?;
         *buffers = self.temporaries.iter().map(Temporary::buffer).collect();
         Ok(())
-    }
-}
-
-impl Engine {
-    /// Gives an operation its id. The caller puts it in one of the connection's queues.
-    #[inline(always)]
-    pub fn admit(&mut self, connection: u32, operation: Operation) -> Result<&mut Operation> {
-        let index = self.operations.insert(Operation { connection, ..operation })?;
-        self.serial = self.serial.wrapping_add(1);
-        let operation = &mut self.operations[index];
-        // The top bit stays clear, as rxm gives an id of all ones a meaning.
-        operation.id = u64::from(self.serial & (u32::MAX >> 1)) << 32 | u64::from(index);
-        Ok(operation)
-    }
-
-    /// The operation that an answer on `connection` is for. It goes on waiting until it is settled.
-    pub fn answered(&mut self, connection: u32, id: u64) -> Option<&mut Operation> {
-        let operation = self.operations.get_mut(id as u32)?;
-        let expected = operation.id == id && operation.connection == connection;
-        (expected && std::mem::take(&mut operation.awaits_answer)).then_some(operation)
-    }
-
-    /// Ends one of the things that an operation waits for.
-    pub fn settle(&mut self, index: u32, failure: Option<Failure>) {
-        let operation = &mut self.operations[index];
-        operation.failure = operation.failure.or(failure);
-        operation.pending -= 1;
-        if operation.pending == 0 {
-            self.finish(index);
-        }
-    }
-
-    /// Reports an operation that the device is done with.
-    pub fn finish(&mut self, index: u32) {
-        let Some(operation) = self.operations.remove(index) else { return };
-        let Operation { connection, ticket, failure, payload, temporaries, rendezvous, .. } =
-            operation;
-        // No key outlives the completion.
-        drop(temporaries);
-        if let Payload::Held(bytes) = payload {
-            self.spares.keep(bytes);
-        }
-        if let Some((receipt, id)) = rendezvous {
-            self.reply(connection, Packet::Done { id }, &[]);
-            return self.complete(receipt, failure);
-        }
-        self.connections[connection].operations -= 1;
-        match failure {
-            None => self.reporter.transmitted(ticket),
-            Some(failure) => self.reporter.transmit_failed(ticket, failure),
-        }
     }
 }

@@ -2,10 +2,10 @@
 
 use zerocopy::FromBytes;
 
-use super::deliver::Body;
 use super::engine::Engine;
+use super::inbox::Body;
 use super::operation::Task;
-use super::payload::{scatter, total};
+use super::payload::{Bytes, scatter, total};
 use super::queues::Receives;
 use super::report::{Ticket, failure};
 use super::transmit::QUESTION_ID;
@@ -147,9 +147,13 @@ impl Engine {
             Packet::Done { id } => self.take_answer(index, id, |task| {
                 matches!(task, Task::Offered { .. }).then_some(None)
             })?,
-            Packet::Atomic { id, code, targets } => {
-                self.serve_atomic(index, id, code, &targets, payload)
+            Packet::Atomic { .. } if self.passive => {
+                self.unserved.try_reserve(1)?;
+                let copy = self.spares.copy(Bytes::Held(payload), payload.len())?;
+                self.unserved.push_back((index, packet, copy));
+                self.postpone();
             }
+            Packet::Atomic { .. } => self.serve_atomic(index, packet, payload),
             Packet::AtomicReply { id: QUESTION_ID, .. } => {
                 let asked = std::mem::take(&mut self.connections[index].undelivered.asked);
                 self.acknowledged(index, asked as u64)?;

@@ -3,11 +3,12 @@
 //! Receives are shared by all connections if the device has shared receive queues and retries a send
 //! that finds none. Otherwise each QP has a few, and credits guard them. That is decided here.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::ffi::sys;
-use crate::ffi::verbs::cq::{CompletionChannel, DeviceCq, Wc};
+use crate::ffi::verbs::cq::{CompletionChannel, CqPoll, DeviceCq, Wc};
 use crate::ffi::verbs::pool::{self, Block};
 use crate::ffi::verbs::qp::{Qp, QpParts, Srq};
 use crate::ffi::verbs::recv::RecvPoster;
@@ -17,6 +18,7 @@ use crate::proto::rdm::credits::Credits;
 use crate::proto::rdm::wire::HEADER_LEN;
 use crate::proto::rdm::wire::IOV_LIMIT;
 use crate::transport::connection as cm;
+use crate::transport::poller::devices::{CqPlan, CqReservation, DeviceCqs};
 
 /// The depth of a send queue. Drivers add one and round up to a power of two.
 pub const SEND_DEPTH: u32 = 63;
@@ -29,7 +31,7 @@ const BUSY_RECEIVES: usize = 128;
 const MOST_SHARED_RECEIVES: usize = 511;
 /// What a QP's own receives may take.
 const OWN_RECEIVE_BYTES: usize = 200 << 10;
-const FIRST_CQ_SIZE: usize = 1023;
+const FIRST_CQ_SIZE: u32 = 1023;
 
 /// What a `wr_id` stands for. That of a shared receive is just its index.
 #[derive(Clone, Copy)]
@@ -109,8 +111,8 @@ pub struct QueuePair {
     pub qp: Arc<Qp>,
     /// After the QP, so that the buffers outlive it.
     pub receives: Option<Receives>,
-    /// Which of the device CQs it completes on.
-    cq: usize,
+    /// Where its sends and its receives complete.
+    cqs: [Arc<DeviceCq>; 2],
 }
 
 impl Drop for QueuePair {
@@ -119,20 +121,14 @@ impl Drop for QueuePair {
     }
 }
 
-struct SizedCq {
-    cq: Arc<DeviceCq>,
-    size: usize,
-    reserved: usize,
-}
-
 pub struct Queues {
     /// There is one, unless the device cannot make it large enough for every connection.
-    cqs: Vec<SizedCq>,
+    cqs: DeviceCqs,
+    first: CqPoll,
     srq: Option<Arc<Srq>>,
     pub shared: Option<Receives>,
-    /// The depth of the shared receive queue, for which every CQ keeps room.
+    /// The depth of the shared receive queue, and of a QP's own. One of them is zero.
     shared_depth: usize,
-    /// The depth of a QP's own receive queue.
     own_depth: usize,
     buffer_size: usize,
     pub channel: Arc<CompletionChannel>,
@@ -144,17 +140,23 @@ impl Queues {
         let abilities = &domain.port.abilities;
         let shares = abilities.rnr_retry && abilities.shared_queues > 0;
         let depth = |wanted: usize, used| if used { wanted.min(abilities.rx_size) } else { 0 };
+        let (context, most) = (Arc::clone(domain.pd.context()), domain.device().max_cqe as u32);
+        let (initial, resizes) = (FIRST_CQ_SIZE.min(most), domain.resizes_cq());
+        let channel = CompletionChannel::new(&context)?;
+        let mut cqs = DeviceCqs::new(CqPlan { context, initial, most, vector: 0, resizes });
+        // This is never given back, so the first CQ stays the first.
+        cqs.reserve(Some(&channel), CqReservation { entries: 0, shared: None })?;
         let mut queues = Self {
-            cqs: Vec::new(),
+            first: cqs.first(),
+            cqs,
             srq: None,
             shared: None,
             shared_depth: depth(MOST_SHARED_RECEIVES, shares),
             own_depth: depth(BUSY_RECEIVES, !shares),
             buffer_size: eager_limit + HEADER_LEN,
-            channel: CompletionChannel::new(domain.pd.context())?,
+            channel,
             domain: Arc::clone(domain),
         };
-        queues.add_cq(FIRST_CQ_SIZE)?;
         if shares {
             let srq = queues.srq.insert(Srq::new(&domain.pd, queues.shared_depth as u32, 1)?);
             let shared = Receives::new(RecvPoster::of_srq(srq)?, WorkId::SharedReceive(0));
@@ -190,11 +192,22 @@ impl Queues {
 
     /// Creates a QP that is ready for the handshake, with its receives posted.
     pub fn create(&mut self, connection: u32, opening: cm::Opening) -> Result<QueuePair> {
-        let cq = self.find_room()?;
-        let domain = &self.domain;
-        let device_cq = || Arc::clone(&self.cqs[cq].cq);
-        let (pd, srq) = (Arc::clone(&domain.pd), self.srq.clone());
-        let parts = QpParts { pd, send_cq: device_cq(), recv_cq: device_cq(), srq };
+        let [sends, receives] = self.reservations();
+        let send_cq = self.cqs.reserve(Some(&self.channel), sends)?;
+        let recv_cq = self.cqs.reserve(Some(&self.channel), receives);
+        let cqs =
+            [Arc::clone(&send_cq), recv_cq.inspect_err(|_| self.cqs.release(&send_cq, sends))?];
+        self.create_on(cqs.clone(), connection, opening).inspect_err(|_| self.release(&cqs))
+    }
+
+    fn create_on(
+        &self,
+        cqs: [Arc<DeviceCq>; 2],
+        connection: u32,
+        opening: cm::Opening,
+    ) -> Result<QueuePair> {
+        let (domain, [send_cq, recv_cq]) = (&self.domain, cqs.clone());
+        let parts = QpParts { pd: Arc::clone(&domain.pd), send_cq, recv_cq, srq: self.srq.clone() };
         let cap = sys::ibv_qp_cap {
             max_send_wr: SEND_DEPTH,
             max_recv_wr: self.own_depth as u32,
@@ -211,7 +224,7 @@ impl Queues {
             inline: inline.min(INLINE_LEN) as usize,
             qp,
             receives: None,
-            cq,
+            cqs,
         };
         if self.srq.is_none() {
             let first = WorkId::OwnReceive { connection, index: 0 };
@@ -219,55 +232,24 @@ impl Queues {
             let count = (OWN_RECEIVE_BYTES / self.buffer_size).min(self.own_depth);
             own.grow(domain, count.max(Credits::MIN_RECEIVES as usize), self.buffer_size)?;
         }
-        self.cqs[cq].reserved += self.entries_of_qp();
         Ok(pair)
     }
 
-    /// Destroys a QP. The caller then polls, since its last entries have no room reserved.
     pub fn destroy(&mut self, pair: QueuePair) {
-        self.cqs[pair.cq].reserved -= self.entries_of_qp();
+        let cqs = pair.cqs.clone();
+        drop(pair);
+        self.release(&cqs);
     }
 
-    /// A flush gives every request an entry, signalled or not.
-    fn entries_of_qp(&self) -> usize {
-        SEND_DEPTH as usize + self.own_depth
+    fn release(&mut self, cqs: &[Arc<DeviceCq>; 2]) {
+        cqs.iter().zip(self.reservations()).for_each(|(cq, room)| self.cqs.release(cq, room));
     }
 
-    fn most_entries(&self) -> usize {
-        self.domain.device().max_cqe as usize
-    }
-
-    fn add_cq(&mut self, size: usize) -> Result<usize> {
-        let size = size.min(self.most_entries());
-        self.cqs.try_reserve(1)?;
-        let cq = DeviceCq::new(self.domain.pd.context(), Some(&self.channel), size as u32, 0)?;
-        // Whoever is asleep armed the others.
-        cq.arm()?;
-        self.cqs.push(SizedCq { cq, size, reserved: self.shared_depth });
-        Ok(self.cqs.len() - 1)
-    }
-
-    /// A CQ that cannot overrun with one more QP on it.
-    fn find_room(&mut self) -> Result<usize> {
-        let (needed, most) = (self.entries_of_qp(), self.most_entries());
-        if let Some(index) = self.cqs.iter().position(|cq| cq.reserved + needed <= cq.size) {
-            return Ok(index);
-        }
-        let index = self.cqs.len() - 1;
-        let last = &mut self.cqs[index];
-        let larger = most.min(2 * last.size + 1);
-        let resizable =
-            self.domain.port.abilities.may_resize_cq && last.reserved + needed <= larger;
-        if resizable && last.cq.resize(larger as u32).is_ok() {
-            last.size = larger;
-            return Ok(index);
-        }
-        if self.shared_depth + needed > most {
-            return Err(Error::NOSPC);
-        }
-        // Every poll visits every CQ, so there should be few.
-        let size = 8 * last.size + 7;
-        self.add_cq(size)
+    /// The room that a QP's sends and its receives need.
+    fn reservations(&self) -> [CqReservation; 2] {
+        let shared = self.srq.as_ref().map(|_| NonZeroU32::MIN);
+        let entries = (self.shared_depth + self.own_depth) as u32;
+        [CqReservation { entries: SEND_DEPTH, shared: None }, CqReservation { entries, shared }]
     }
 
     #[inline(always)]
@@ -275,19 +257,15 @@ impl Queues {
         self.cqs.len()
     }
 
-    pub fn capacity(&self, cq: usize) -> usize {
-        self.cqs[cq].size
-    }
-
     /// Fills the start of `batch` from one of the CQs, and says how far.
     #[inline(always)]
     pub fn poll(&self, cq: usize, batch: &mut [Wc]) -> Result<usize> {
-        self.cqs[cq].cq.poll(batch).map(<[Wc]>::len)
+        if cq == 0 { self.first.poll(batch) } else { self.cqs.get(cq).poll(batch) }.map(<[Wc]>::len)
     }
 
     /// Has the channel's descriptor become readable at the next completion. Poll afterwards.
     pub fn arm(&self) -> Result<()> {
         self.channel.drain();
-        self.cqs.iter().try_for_each(|sized| sized.cq.arm())
+        self.cqs.arm()
     }
 }

@@ -1,19 +1,16 @@
 //! The program's receives: posting, peeking and cancelling them, and completing those that matched.
 
-use rustc_hash::FxHashMap;
-
-use super::deliver::{Hoard, Incoming, Message};
 use super::engine::Engine;
-use super::payload::{Buffers, total};
+use super::inbox::{Extra, MultiRecv, Receipt, Receive};
+use super::payload::Buffers;
 use super::peers::NO_ADDRESS;
 use super::report::{Ticket, failure};
 use crate::base::error::{Error, Result};
 use crate::base::lock::Threading;
 use crate::base::log::refuse;
-use crate::base::slots::Slots;
 use crate::ffi::sys::{self, fi_addr_t};
 use crate::ffi::verbs::buffer::Buffer;
-use crate::proto::rdm::matching::{ANY_SOURCE, Matcher, Selector, Source};
+use crate::proto::rdm::matching::{ANY_SOURCE, Selector};
 use crate::proto::rdm::wire::{Envelope, flag};
 use crate::transport::completion::{Completion, Failure};
 
@@ -25,112 +22,6 @@ pub struct RecvCall {
     pub source: fi_addr_t,
     pub context: usize,
     pub flags: u64,
-}
-
-/// A posted receive.
-#[derive(Clone, Copy, Default)]
-pub struct Receive {
-    pub buffer: Buffer,
-    pub context: usize,
-    /// Those of its ticket.
-    pub flags: u32,
-    /// One more than the index of its [`Extra`], or zero if `buffer` is all there is to it.
-    pub extra: u32,
-}
-
-impl Receive {
-    #[inline(always)]
-    pub fn ticket(&self) -> Ticket {
-        Ticket { context: self.context, flags: self.flags }
-    }
-}
-
-enum Extra {
-    Vector(Buffers),
-    Multi(MultiRecv),
-}
-
-/// A buffer that takes message after message.
-struct MultiRecv {
-    used: usize,
-    /// Messages that have their place in it, and have not all arrived.
-    filling: usize,
-    /// It takes no more, because it is full or because of this error.
-    closed: Option<Option<Error>>,
-}
-
-/// A receive and the message that it has matched.
-pub struct Receipt {
-    pub buffers: Buffers,
-    pub envelope: Envelope,
-    receive: Receive,
-    peer: Source,
-}
-
-impl Receipt {
-    /// How much of the message fits.
-    pub fn len(&self) -> usize {
-        self.envelope.len.min(total(&self.buffers))
-    }
-}
-
-/// Everything on the receiving side that waits for something.
-pub struct Inbox {
-    /// The untagged one, then the tagged.
-    pub matchers: [Matcher<Receive, Message>; 2],
-    extras: Slots<Extra>,
-    /// The tagged messages that peeks have claimed, by context.
-    claims: FxHashMap<usize, usize>,
-    /// Messages that are arriving in segments, by connection and id.
-    pub incoming: FxHashMap<(u32, u64), Incoming>,
-    pub hoard: Hoard,
-    directed: bool,
-    pub min_multi_recv: usize,
-}
-
-impl Inbox {
-    pub fn new(directed: bool, min_multi_recv: usize) -> Self {
-        Self {
-            matchers: [Matcher::new(directed), Matcher::new(directed)],
-            extras: Slots::default(),
-            claims: FxHashMap::default(),
-            incoming: FxHashMap::default(),
-            hoard: Hoard::default(),
-            directed,
-            min_multi_recv,
-        }
-    }
-
-    /// Gives a message its place in a receive. Also says whether the receive takes more.
-    pub fn pair(
-        &mut self,
-        mut receive: Receive,
-        envelope: Envelope,
-        peer: Source,
-    ) -> (Receipt, bool) {
-        let mut buffers = Buffers::new();
-        let index = receive.extra.wrapping_sub(1);
-        let stays = match self.extras.get_mut(index) {
-            Some(Extra::Multi(multi)) => {
-                buffers.push(receive.buffer.part(multi.used, envelope.len));
-                multi.used += buffers[0].len();
-                multi.filling += 1;
-                let full = receive.buffer.len() - multi.used < self.min_multi_recv.max(1);
-                multi.closed = full.then_some(None);
-                !full
-            }
-            Some(Extra::Vector(vector)) => {
-                (buffers, receive.extra) = (std::mem::take(vector), 0);
-                self.extras.remove(index);
-                false
-            }
-            None => {
-                buffers.push(receive.buffer);
-                false
-            }
-        };
-        (Receipt { buffers, envelope, receive, peer }, stays)
-    }
 }
 
 impl Engine {

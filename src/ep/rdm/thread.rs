@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Shared;
+use super::engine::Engine;
+use super::shared::Shared;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::os::poll::{Bell, poll, readable};
@@ -32,7 +33,7 @@ pub struct Thread {
     mailbox: Arc<Mailbox>,
     alarm: Arc<Bell>,
     completions: RawFd,
-    absence: Duration,
+    automatic: bool,
     /// When to see whether the program has called. `None` while the thread stands in.
     roll_call: Option<Instant>,
     /// Both are `None` while the endpoint has no connection, so an idle one never wakes.
@@ -54,7 +55,7 @@ impl Thread {
             mailbox,
             alarm,
             completions,
-            absence: if automatic { AUTOMATIC_ABSENCE } else { MANUAL_ABSENCE },
+            automatic,
             roll_call: Some(Instant::now()),
             housekeeping: None,
             deadline: None,
@@ -90,13 +91,10 @@ impl Thread {
             if alarm {
                 self.alarm.clear();
             }
-            // A fault in one step must not stop the rest.
-            let _ = catch_unwind(AssertUnwindSafe(|| {
-                if events {
-                    self.domain.monitor.read();
-                }
-                self.step(alarm || events || mail);
-            }));
+            if events {
+                self.domain.monitor.read();
+            }
+            self.step(alarm || events || mail);
         }
     }
 
@@ -105,7 +103,8 @@ impl Thread {
         if self.roll_call.is_none_or(|roll_call| roll_call <= now) {
             // The first connection starts the first period.
             let present = self.shared.called.swap(false, Relaxed) || self.housekeeping.is_none();
-            self.roll_call = present.then_some(now + self.absence);
+            let absence = if self.automatic { AUTOMATIC_ABSENCE } else { MANUAL_ABSENCE };
+            self.roll_call = present.then_some(now + absence);
         }
         let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
         let stands_in = self.roll_call.is_none();
@@ -113,25 +112,32 @@ impl Thread {
         if !(woken || stands_in || is_due(self.housekeeping) || is_due(self.deadline)) {
             return;
         }
-        let _ = self.shared.with(self.domain.threading, |engine| {
-            if engine.queues.has_failed() {
-                engine.drain();
-                engine.break_down();
-            }
-            engine.read_mail();
-            engine.meet_deadlines(now);
-            if is_due(self.housekeeping) {
-                self.housekeeping = None;
-                engine.keep_house();
-            }
-            if stands_in && engine.queues.arm().is_ok() {
-                engine.drain();
-            }
-            engine.pump_listed();
-            self.deadline = engine.dialler.next_deadline();
-            let connected = !engine.by_qp.is_empty();
-            self.housekeeping = self.housekeeping.or(connected.then_some(now + HOUSEKEEPING));
+        let shared = Arc::clone(&self.shared);
+        let _ = shared.with(shared.threading, |engine| {
+            engine.passive = !self.automatic;
+            // A fault in one step must not stop the rest.
+            let _ = catch_unwind(AssertUnwindSafe(|| self.attend(engine, now)));
+            engine.passive = false;
             Ok(())
         });
+    }
+
+    fn attend(&mut self, engine: &mut Engine, now: Instant) {
+        if engine.queues.has_failed() {
+            engine.drain();
+            engine.break_down();
+        }
+        engine.read_mail();
+        engine.meet_deadlines(now);
+        if self.housekeeping.take_if(|time| *time <= now).is_some() {
+            engine.keep_house();
+        }
+        if self.roll_call.is_none() && engine.queues.arm().is_ok() {
+            engine.drain();
+        }
+        engine.pump_listed();
+        self.deadline = engine.dialler.next_deadline();
+        let connected = !engine.by_qp.is_empty();
+        self.housekeeping = self.housekeeping.or(connected.then_some(now + HOUSEKEEPING));
     }
 }

@@ -92,10 +92,17 @@ impl Connection {
     }
 
     /// Sends what the peer waits for: credits, acknowledgements and replies.
-    fn answer(&mut self, supplies: &mut Supplies) -> Posted {
+    fn answer(&mut self, supplies: &mut Supplies, passive: bool) -> Posted {
         if let Some(count) = self.sender.credits.and_then(|credits| credits.due()) {
             self.sender.send_bare(supplies, &Packet::Credits(count))?;
             self.sender.credits.iter_mut().for_each(|credits| credits.granted());
+        }
+        if self.throttling != self.told_throttling {
+            self.sender.send_bare(supplies, &Packet::Throttle(self.throttling))?;
+            self.told_throttling = self.throttling;
+        }
+        if passive {
+            return Ok(());
         }
         if self.owed > 0 {
             self.sender.send_bare(supplies, &Packet::Acknowledge(self.owed))?;
@@ -131,6 +138,9 @@ impl Engine {
         let connection = &mut self.connections[index];
         connection.backed_up = stall.is_some();
         connection.refresh(&self.supplies.abilities);
+        if self.passive && connection.has_unsent() {
+            self.postpone();
+        }
         match stall {
             None | Some(Stall::Full) => {}
             Some(Stall::NoBuffer) => self.schedule(index, BUFFER_PAUSE),
@@ -142,7 +152,7 @@ impl Engine {
     }
 
     fn drain_queues(&mut self, index: u32) -> Posted {
-        self.connections[index].answer(&mut self.supplies)?;
+        self.connections[index].answer(&mut self.supplies, self.passive)?;
         self.connections[index].ask(&mut self.supplies)?;
         let issued = self.issue_all(index);
         // Even after a stall: a fence waits for these answers.
@@ -153,7 +163,7 @@ impl Engine {
     fn issue_all(&mut self, index: u32) -> Posted {
         loop {
             let connection = &mut self.connections[index];
-            let transfer = connection.transfers.front();
+            let transfer = connection.transfers.front().filter(|_| !self.passive);
             let is_transfer = transfer.is_some();
             let Some(&next) = transfer.or(connection.requests.front()) else { return Ok(()) };
             let operation = &mut self.operations[next];
@@ -171,9 +181,9 @@ impl Engine {
 
     /// Sends a packet of the provider's own, now or when there is room.
     pub fn reply(&mut self, index: u32, packet: Packet, payload: &[u8]) {
-        let connection = &mut self.connections[index];
+        let Some(connection) = self.connections.get_mut(index) else { return };
         let whole = (Bytes::Held(payload), 0..payload.len());
-        let first = connection.is_open() && connection.replies.is_empty();
+        let first = connection.is_open() && connection.replies.is_empty() && !self.passive;
         if connection.state == State::Ended
             || first
                 && connection

@@ -1,0 +1,207 @@
+//! What waits on the receiving side: receives, unexpected messages, and messages that are half in.
+
+use rustc_hash::FxHashMap;
+
+use super::payload::{Buffers, Spares, total};
+use super::report::Ticket;
+use crate::base::error::{Error, Result};
+use crate::base::slots::Slots;
+use crate::ffi::verbs::buffer::Buffer;
+use crate::proto::rdm::matching::{Matcher, Source};
+use crate::proto::rdm::transfer::Segments;
+use crate::proto::rdm::wire::Envelope;
+
+/// A posted receive.
+#[derive(Clone, Copy, Default)]
+pub struct Receive {
+    pub buffer: Buffer,
+    pub context: usize,
+    /// Those of its ticket.
+    pub flags: u32,
+    /// One more than the index of its [`Extra`], or zero if `buffer` is all there is to it.
+    pub extra: u32,
+}
+
+impl Receive {
+    #[inline(always)]
+    pub fn ticket(&self) -> Ticket {
+        Ticket { context: self.context, flags: self.flags }
+    }
+}
+
+pub enum Extra {
+    Vector(Buffers),
+    Multi(MultiRecv),
+}
+
+/// A buffer that takes message after message.
+pub struct MultiRecv {
+    pub used: usize,
+    /// Messages that have their place in it, and have not all arrived.
+    pub filling: usize,
+    /// It takes no more, because it is full or because of this error.
+    pub closed: Option<Option<Error>>,
+}
+
+/// A receive and the message that it has matched.
+pub struct Receipt {
+    pub buffers: Buffers,
+    pub envelope: Envelope,
+    pub receive: Receive,
+    pub peer: Source,
+}
+
+impl Receipt {
+    /// How much of the message fits.
+    pub fn len(&self) -> usize {
+        self.envelope.len.min(total(&self.buffers))
+    }
+}
+
+/// Everything on the receiving side that waits for something.
+pub struct Inbox {
+    /// The untagged one, then the tagged.
+    pub matchers: [Matcher<Receive, Message>; 2],
+    pub extras: Slots<Extra>,
+    /// The tagged messages that peeks have claimed, by context.
+    pub claims: FxHashMap<usize, usize>,
+    /// Messages that are arriving in segments, by connection and id.
+    pub incoming: FxHashMap<(u32, u64), Incoming>,
+    pub hoard: Hoard,
+    pub directed: bool,
+    pub min_multi_recv: usize,
+}
+
+impl Inbox {
+    pub fn new(directed: bool, min_multi_recv: usize) -> Self {
+        Self {
+            matchers: [Matcher::new(directed), Matcher::new(directed)],
+            extras: Slots::default(),
+            claims: FxHashMap::default(),
+            incoming: FxHashMap::default(),
+            hoard: Hoard::default(),
+            directed,
+            min_multi_recv,
+        }
+    }
+
+    /// Gives a message its place in a receive. Also says whether the receive takes more.
+    pub fn pair(
+        &mut self,
+        mut receive: Receive,
+        envelope: Envelope,
+        peer: Source,
+    ) -> (Receipt, bool) {
+        let mut buffers = Buffers::new();
+        let index = receive.extra.wrapping_sub(1);
+        let stays = match self.extras.get_mut(index) {
+            Some(Extra::Multi(multi)) => {
+                buffers.push(receive.buffer.part(multi.used, envelope.len));
+                multi.used += buffers[0].len();
+                multi.filling += 1;
+                let full = receive.buffer.len() - multi.used < self.min_multi_recv.max(1);
+                multi.closed = full.then_some(None);
+                !full
+            }
+            Some(Extra::Vector(vector)) => {
+                (buffers, receive.extra) = (std::mem::take(vector), 0);
+                self.extras.remove(index);
+                false
+            }
+            None => {
+                buffers.push(receive.buffer);
+                false
+            }
+        };
+        (Receipt { buffers, envelope, receive, peer }, stays)
+    }
+}
+
+/// An unexpected message.
+#[derive(Default)]
+pub struct Message {
+    pub envelope: Envelope,
+    pub body: Body,
+    /// What has come of its data, or an offer's buffer list.
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Body {
+    #[default]
+    Whole,
+    /// More segments are to come, under this connection and id.
+    Partial(u32, u64),
+    /// The data is still at the sender.
+    Offer { connection: u32, nonce: u32, id: u64, announced: bool },
+    /// Its connection ended before all of it had come.
+    Lost(Error),
+}
+
+impl Message {
+    /// Whether a receive needs only to copy it, and its allocation is worth keeping.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        matches!(self.body, Body::Whole) && self.bytes.capacity() <= Spares::LONGEST
+    }
+
+    #[inline(always)]
+    pub fn fill(&mut self, envelope: Envelope, body: Body, bytes: &[u8]) -> Result<()> {
+        (self.envelope, self.body) = (envelope, body);
+        self.bytes.clear();
+        self.bytes.try_reserve_exact(bytes.len())?;
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
+/// A message that is arriving in segments.
+pub struct Incoming {
+    pub segments: Segments,
+    pub target: Target,
+}
+
+pub enum Target {
+    Receipt(Receipt),
+    /// The index of an unexpected message, in the matcher of that kind.
+    Unexpected {
+        kind: usize,
+        index: usize,
+    },
+    Nowhere,
+}
+
+/// The memory that unexpected messages take. Receives are always posted again, or one peer's flood
+/// would block another's message, so it is bounded by asking senders to keep their data.
+#[derive(Default)]
+pub struct Hoard {
+    pub bytes: usize,
+    /// The connections that have been asked.
+    pub throttled: Vec<u32>,
+}
+
+impl Hoard {
+    pub const LIMIT: usize = 64 << 20;
+    /// About what a message takes besides its bytes.
+    const OVERHEAD: usize = 192;
+
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.bytes > Self::LIMIT
+    }
+
+    #[inline(always)]
+    pub fn is_throttling(&self) -> bool {
+        !self.throttled.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, message: &Message) {
+        self.bytes += Self::OVERHEAD + message.bytes.len();
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, message: &Message) {
+        self.bytes -= Self::OVERHEAD + message.bytes.len();
+    }
+}

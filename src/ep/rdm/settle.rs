@@ -1,0 +1,136 @@
+//! The end of work requests, and of the operations that wait for them.
+
+use super::engine::Engine;
+use super::operation::{Operation, Task};
+use super::payload::{Payload, scatter};
+use super::report::{Ticket, failure};
+use super::sender::{Role, Sent};
+use crate::base::error::{Error, Result};
+use crate::ffi::sys;
+use crate::ffi::verbs::cq::Wc;
+use crate::proto::rdm::wire::Packet;
+use crate::transport::completion::Failure;
+
+impl Engine {
+    /// Ends a connection because of a completion, and gives the failure of the request at fault.
+    pub fn blame(&mut self, index: u32, wc: &Wc) -> Option<Failure> {
+        let flushed = wc.status == sys::IBV_WC_WR_FLUSH_ERR;
+        let own = (!flushed).then(|| Failure::of_device(wc, false));
+        let error = own.map_or(Error::CONNRESET, |own| own.error);
+        self.end(
+            index,
+            if flushed || error == Error::TIMEDOUT { error } else { Error::CONNABORTED },
+        );
+        own
+    }
+
+    pub fn send_failed(&mut self, index: u32, sequence: u32, wc: &Wc) {
+        if wc.status == sys::IBV_WC_SUCCESS {
+            return;
+        }
+        let own = self.blame(index, wc);
+        // Some devices flush unsignalled requests that they have delivered.
+        let telling = own.is_some() || !self.supplies.abilities.flushes_delivered_sends;
+        while let Some((at, sent)) = self.connections[index].sender.retire_oldest(Some(sequence)) {
+            if sent.needs_signal() || at == sequence && telling {
+                let collateral = failure(self.connections[index].ending.error);
+                self.conclude(
+                    index,
+                    sent,
+                    Some(own.filter(|_| at == sequence).unwrap_or(collateral)),
+                );
+            }
+        }
+    }
+
+    /// Does what follows from the end of a work request.
+    #[inline(never)]
+    pub fn conclude(&mut self, index: u32, sent: Sent, failure: Option<Failure>) {
+        let connection = &mut self.connections[index];
+        if let Some(block) = connection.sender.release(sent) {
+            if let (Role::Read, None) = (sent.role, failure)
+                && let Operation { task: Task::Rdma(rdma), payload, .. } =
+                    &mut self.operations[sent.context as u32]
+            {
+                scatter(payload.buffers(), rdma.landed, &block[..sent.flags as usize]);
+                rdma.landed += sent.flags as usize;
+            }
+            self.supplies.give_back(block, sent);
+        }
+        connection.ending.lost_message |=
+            failure.is_some() && matches!(sent.role, Role::Undelivered | Role::Step);
+        if sent.role == Role::Proof {
+            connection.unproved.asked -= sent.context;
+            for _ in 0..sent.context {
+                let waiter = self.connections[index].unproved.queue.pop_front();
+                waiter.into_iter().for_each(|waiter| self.release(waiter, failure));
+            }
+        } else {
+            self.release(sent, failure);
+        }
+        let connection = &self.connections[index];
+        if connection.backed_up || connection.has_questions() {
+            self.list(index);
+        }
+    }
+
+    /// Lets the ticket or the operation that waited for something go on.
+    pub fn release(&mut self, waiter: Sent, failure: Option<Failure>) {
+        let ticket: Ticket = waiter.ticket();
+        match (waiter.role, failure) {
+            (Role::Step | Role::Read, _) => self.settle(waiter.context as u32, failure),
+            (Role::Whole, None) => self.reporter.transmitted(ticket),
+            (Role::Whole, Some(failure)) => self.reporter.transmit_failed(ticket, failure),
+            (Role::Undelivered | Role::Proof, _) => {}
+        }
+    }
+
+    /// Gives an operation its id. The caller puts it in one of the connection's queues.
+    #[inline(always)]
+    pub fn admit(&mut self, connection: u32, operation: Operation) -> Result<&mut Operation> {
+        let index = self.operations.insert(Operation { connection, ..operation })?;
+        self.serial = self.serial.wrapping_add(1);
+        let operation = &mut self.operations[index];
+        // The top bit stays clear, as rxm gives an id of all ones a meaning.
+        operation.id = u64::from(self.serial & (u32::MAX >> 1)) << 32 | u64::from(index);
+        Ok(operation)
+    }
+
+    /// The operation that an answer on `connection` is for. It goes on waiting until it is settled.
+    pub fn answered(&mut self, connection: u32, id: u64) -> Option<&mut Operation> {
+        let operation = self.operations.get_mut(id as u32)?;
+        let expected = operation.id == id && operation.connection == connection;
+        (expected && std::mem::take(&mut operation.awaits_answer)).then_some(operation)
+    }
+
+    /// Ends one of the things that an operation waits for.
+    pub fn settle(&mut self, index: u32, failure: Option<Failure>) {
+        let operation = &mut self.operations[index];
+        operation.failure = operation.failure.or(failure);
+        operation.pending -= 1;
+        if operation.pending == 0 {
+            self.finish(index);
+        }
+    }
+
+    /// Reports an operation that the device is done with.
+    pub fn finish(&mut self, index: u32) {
+        let Some(operation) = self.operations.remove(index) else { return };
+        let Operation { connection, ticket, failure, payload, temporaries, rendezvous, .. } =
+            operation;
+        // No key outlives the completion.
+        drop(temporaries);
+        if let Payload::Held(bytes) = payload {
+            self.spares.keep(bytes);
+        }
+        if let Some((receipt, id)) = rendezvous {
+            self.reply(connection, Packet::Done { id }, &[]);
+            return self.complete(receipt, failure);
+        }
+        self.connections[connection].operations -= 1;
+        match failure {
+            None => self.reporter.transmitted(ticket),
+            Some(failure) => self.reporter.transmit_failed(ticket, failure),
+        }
+    }
+}
