@@ -69,12 +69,16 @@ impl Engine {
         else {
             return;
         };
+        let flushed = wc.status == sys::IBV_WC_WR_FLUSH_ERR;
         match from {
+            // An attempt that fails flushes its receives, and its report says what is to follow.
+            Some(index) if flushed && !self.connections[index].is_open() => {}
             Some(index) if wc.status != sys::IBV_WC_SUCCESS => _ = self.blame(index, wc),
             Some(index) => self.take_packet(index, wc, &block),
             None => {}
         }
-        let ended = owner.is_some_and(|index| self.connections[index].state == State::Ended);
+        let ended =
+            owner.is_some_and(|index| flushed || self.connections[index].state == State::Ended);
         let Some(receives) = self.receives(owner) else { return };
         receives.blocks[buffer] = Some(block);
         match (if ended { Ok(()) } else { receives.post(buffer) }, owner) {
