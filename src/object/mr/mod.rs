@@ -193,9 +193,11 @@ impl Registry {
             Some(region) => region.rkey().into(),
             None => u64::from(self.keyless.fetch_add(1, Relaxed)) << u32::BITS,
         };
-        // The CPU serves those that are listed.
-        let is_target =
-            len > 0 && !on_device && access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
+        // The CPU serves those that are listed, for an RDM endpoint, which a layer's domain never has.
+        let is_target = len > 0
+            && !on_device
+            && !self.layered
+            && access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
         if is_target {
             let target = Target { range: addr..addr + len, access, lkey, key: key as u32 };
             self.targets.lock().insert(target)?;

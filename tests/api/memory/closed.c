@@ -104,7 +104,7 @@ TEST(mr_of_fresh_buffers_adds_no_mappings, .tags = HEAVY)
 	long before = mappings();
 
 	for (int i = 0; i < BUFFERS; i++)
-		key_of(side, map(LEN), LEN, FI_REMOTE_READ);
+		key_of(side, memset(map(LEN), 1, LEN), LEN, FI_REMOTE_READ);
 	CHECK_LE(mappings() - before, BUFFERS / 10);
 }
 
