@@ -43,6 +43,13 @@ fn binds_only_versions_that_libfabric_1_17_has() {
 }
 
 #[test]
+fn loads_with_an_rdma_core_that_lacks_dmabuf() {
+    let imports = symbols("--undefined-only");
+    assert!(imports.iter().any(|symbol| symbol.starts_with("ibv_reg_mr@")), "{imports:?}");
+    assert!(!imports.iter().any(|symbol| symbol.contains("dmabuf")), "{imports:?}");
+}
+
+#[test]
 fn stays_mapped_and_names_libfabric() {
     let dynamic = run(Command::new("readelf").arg("--dynamic").arg(&*LIBRARY));
     assert!(dynamic.contains("NODELETE"), "{dynamic}");

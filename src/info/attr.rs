@@ -169,7 +169,6 @@ impl Info {
     }
 
     /// Whether transfers must advance while the program makes no call.
-    #[allow(dead_code)]
     pub fn automatic_data_progress(&self) -> bool {
         self.domain.data_progress == sys::FI_PROGRESS_AUTO
     }

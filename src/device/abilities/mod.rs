@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::base::log::log;
 use crate::base::settings::Settings;
 use crate::ffi::sys;
 use crate::ffi::verbs::Context;
@@ -69,6 +70,10 @@ impl Abilities {
     pub fn probe(context: &Context, settings: &Settings) -> Self {
         let said = Self::from_attr(context.attr(), context.is_iwarp());
         let tried = context.probe(settings.use_odp);
+        if settings.use_odp && !tried.pages_on_demand {
+            let name = context.name();
+            log!(FI_LOG_WARN, FI_LOG_MR, "{name} has no on-demand paging, so regions are pinned");
+        }
         // Only these vendors' drivers ask such a module.
         let vendor = context.attr().vendor_id;
         let peer_memory = (MELLANOX.contains(&vendor) || vendor == BROADCOM)

@@ -1,14 +1,12 @@
 //! Protection domains and memory regions.
 
 use std::ffi::{c_int, c_void};
-use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use once_cell::sync::Lazy;
 
-use super::buffer::Buffer;
 use super::{Context, checked, created, destroy};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -101,12 +99,6 @@ impl Descriptor {
     pub fn is_readable_by_peers(self) -> bool {
         self.0 & Self::READABLE_BY_PEERS != 0
     }
-}
-
-/// The addresses of a buffer.
-pub fn span(buffer: Buffer) -> Range<usize> {
-    let start = buffer.sge().addr as usize;
-    start..start.saturating_add(buffer.len())
 }
 
 /// Memory that the device can reach by its keys.

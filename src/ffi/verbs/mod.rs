@@ -26,7 +26,7 @@ pub mod send;
 use std::ptr::NonNull;
 
 pub use device::{Context, Device, DeviceList, GidEntry, owner_of};
-pub use memory::{Descriptor, Dmabuf, Pd, Region, span};
+pub use memory::{Descriptor, Dmabuf, Pd, Region};
 
 use crate::base::error::{Error, Result};
 use crate::base::log::log;

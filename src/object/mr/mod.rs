@@ -19,7 +19,7 @@ use crate::base::log::refuse;
 use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::buffer::Buffer;
-use crate::ffi::verbs::{Descriptor, Dmabuf, Pd, Region, span};
+use crate::ffi::verbs::{Descriptor, Dmabuf, Pd, Region};
 use crate::info::{EpType, Info};
 
 /// The flag with which rxm and rxd register their own buffer pools.
@@ -228,9 +228,7 @@ impl Registry {
             )
         })
     }
-}
 
-impl Registry {
     /// The key under which peers can read `buffer`, if it lies in the region of `descriptor`.
     #[inline]
     pub fn readable_key(&self, descriptor: Descriptor, buffer: Buffer) -> Option<u32> {
@@ -239,7 +237,8 @@ impl Registry {
         }
         let targets = self.targets.lock();
         let target = targets.by_lkey(descriptor.lkey())?;
-        target.allows(span(buffer), sys::FI_REMOTE_READ).then_some(target.key)
+        let range = buffer.address()..buffer.address().checked_add(buffer.len())?;
+        target.allows(range, sys::FI_REMOTE_READ).then_some(target.key)
     }
 
     /// Gives `work` the memory that a peer names, if its key has every right in `access` there.
@@ -264,7 +263,7 @@ impl Registry {
     /// Registers a buffer that is not empty with the fewest rights that allow `access`. A failure
     /// is not logged, since the caller may copy instead.
     pub fn temporary(&self, buffer: Buffer, access: u64) -> Result<Temporary> {
-        let (addr, len) = (span(buffer).start, buffer.len());
+        let (addr, len) = (buffer.address(), buffer.len());
         let rights = Rights::new(access, &self.abilities).fewest();
         // SAFETY: a buffer is lent for its operation, and these are the rights that it needs.
         unsafe {

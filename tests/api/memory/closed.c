@@ -78,6 +78,40 @@ TEST(mr_anew_has_the_pages_that_are_there_now)
 	}
 }
 
+static void without_descriptors(struct fi_info *hints)
+{
+	hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
+}
+
+static bool has_completed(struct side *side, struct side *other)
+{
+	fi_cq_read(other->txcq, NULL, 0);
+	return fi_cq_read(side->txcq, &(struct fi_cq_data_entry){ 0 }, 1) == 1;
+}
+
+/* rxm registers the buffer of each large message by itself. */
+TEST(mr_under_rxm_sends_the_pages_that_are_there_now, .tags = HEAVY)
+{
+	enum { LARGE = 4 * LEN };
+	struct opts opts = { .provider = "rustverbs;ofi_rxm", .one_cq = true, .buf_size = LARGE,
+			     .tune = without_descriptors };
+	struct fi_info *info = get_info(hints_for(FI_EP_RDM, &opts), test_addr(), NULL, FI_SOURCE);
+	struct side *a = open_side_on(info, &opts), *b = open_side_on(info, &opts);
+	void *buf = map(LARGE);
+
+	enabled_ep(a, info, NULL);
+	a->peer = insert(a, name_of(&enabled_ep(b, info, NULL)->fid));
+	for (unsigned seed = 1; seed <= 2; seed++) {
+		fill(buf, LARGE, seed);
+		post_recv(b, 0, LARGE, CTX(1));
+		POST((has_completed(a, b), fi_send(a->ep, buf, LARGE, NULL, a->peer, CTX(2))));
+		EVENTUALLY(has_completed(b, a));
+		EVENTUALLY(has_completed(a, b));
+		CHECK_FILLED(b->buf, LARGE, seed);
+		lay_shared_memory_over(buf);
+	}
+}
+
 /* HEAVY keeps it from valgrind, which has no userfaultfd. */
 TEST(mr_closed_can_be_watched_by_the_program, .tags = HEAVY | RXE)
 {

@@ -214,4 +214,5 @@ TEST(odp_is_off_by_default, .profile = "odp")
 TEST(odp_gives_way_to_pinning_where_the_device_lacks_it, .profile = "roce-v2", .env = { "FI_VERBS_USE_ODP=1" })
 {
 	CHECK_EQ(paged_regions(), 0);
+	CHECK_LOG("no on-demand paging");
 }
