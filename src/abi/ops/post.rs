@@ -279,14 +279,16 @@ pub unsafe fn transmit<V: Variant, L: Local>(
         let credits = V::credits(endpoint).filter(|_| transmit.takes_a_receive());
         let credit = credits.filter(|credits| credits.take(transmit.flags));
         // rxm cannot handle an error from a credit message. It drops one with its connection.
+        let grants = credits.is_some() && transmit.flags & PRIORITY != 0;
         let held_back = match endpoint.connection.is_open() {
             true => credits.is_some() && credit.is_none(),
-            false => credits.is_some() && transmit.flags & PRIORITY != 0,
+            false => grants,
         };
         let sent = match held_back {
             true => Err(Error::AGAIN),
             false => endpoint.send(threading, transmit, operation.destination, &buffers),
         };
+        let sent = sent.map_err(|error| if grants { Error::AGAIN } else { error });
         credit.filter(|_| sent.is_err()).inspect(|credits| credits.add(1));
         sent.map(|()| transmit.flags)
     };

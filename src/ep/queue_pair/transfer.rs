@@ -106,6 +106,9 @@ impl<S: Service> Endpoint<S> {
     }
 
     pub fn finish_recv(&self, threading: Level, posted: Posted) -> Result<()> {
+        if posted.is_err() {
+            self.connection.check_qp();
+        }
         if self.connection.has_ended() {
             let unposted = posted.err().map(|(_, context)| context);
             return self.cancel_late(self.enabled()?, threading, unposted);
@@ -162,6 +165,9 @@ impl<S: Service> Endpoint<S> {
             true => self.domain.monitor.require_working().map(|()| Err(Error::NOTCONN))?,
             false => enabled.rx.recv(threading, buffers, context, flags),
         };
+        if posted.is_err_and(|error| error != Error::AGAIN) {
+            self.connection.check_qp();
+        }
         // Checked after the post too, so that a receive cannot slip in behind the flush.
         match self.connection.has_ended() {
             true => self.cancel_late(enabled, threading, posted.is_err().then_some(context)),

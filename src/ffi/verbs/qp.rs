@@ -65,13 +65,18 @@ impl Qp {
         self.modify(sys::ibv_qp_attr { qp_state, ..Default::default() }, sys::IBV_QP_STATE)
     }
 
-    /// Takes a UD QP from the send queue error state back to RTS. mlx5 picks the transition by the
-    /// state that it last queried, and Soft-RoCE has put the whole QP in the error state.
-    pub fn resume_sending(&self) -> Result<()> {
-        let (mut attr, mut initial) = Default::default();
+    pub fn query_state(&self) -> Result<sys::ibv_qp_state> {
+        let (mut attr, mut initial) = (sys::ibv_qp_attr::default(), Default::default());
         let mask = sys::IBV_QP_STATE as i32;
         // SAFETY: the QP is open, and both structures are writable.
         checked(unsafe { sys::ibv_query_qp(self.raw(), &mut attr, mask, &mut initial) })?;
+        Ok(attr.qp_state)
+    }
+
+    /// Takes a UD QP from the send queue error state back to RTS. mlx5 picks the transition by the
+    /// state that it last queried, and Soft-RoCE has put the whole QP in the error state.
+    pub fn resume_sending(&self) -> Result<()> {
+        self.query_state()?;
         self.set_state(sys::IBV_QPS_RTS)
     }
 

@@ -77,7 +77,8 @@ impl Backlog {
 
     /// Whether more operations may be posted.
     pub fn admits(&mut self) -> bool {
-        self.entries.len() < self.limit && self.make_room()
+        // Most CQs never have a backlog, and take no memory for one.
+        self.entries.len() < Self::SMALL || self.entries.len() < self.limit && self.make_room()
     }
 
     #[inline(always)]
@@ -192,12 +193,13 @@ impl CompletionSink<Owner> for Backlog {
 
     /// It grows early, so that when memory runs out there is still room for what is outstanding.
     fn make_room(&mut self) -> bool {
-        let spare = self.entries.len() / 2 + BATCH;
-        // Most CQs never have a backlog, and take no memory for one.
+        let (entries, details) = match self.entries.len() {
+            ..Self::SMALL => (1, 1),
+            len => (len / 2 + BATCH, self.details.len() / 2 + Self::SMALL),
+        };
         self.last_chance
-            || self.entries.len() < Self::SMALL
-            || self.entries.try_reserve(spare).is_ok()
-                && self.details.try_reserve(self.details.len() / 2 + Self::SMALL).is_ok()
+            || self.entries.try_reserve(entries).is_ok()
+                && self.details.try_reserve(details).is_ok()
     }
 
     /// Counts a finished operation, and queues its entry if it is owed one.

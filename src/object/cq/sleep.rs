@@ -14,7 +14,10 @@ impl Cq {
         self.driven.arm(threading)?;
         self.arm(threading, &self.wait)?;
         let state = &mut *self.state.enter(threading);
-        Ok(state.backlog.len() >= threshold || state.backlog.has_failure(&mut state.poller.table))
+        // Completions are left unsettled only for lack of memory, and would wake nobody.
+        Ok(state.backlog.len() >= threshold
+            || !state.poller.unsettled.is_empty()
+            || state.backlog.has_failure(&mut state.poller.table))
     }
 
     /// `fi_trywait`, which rxm calls from a thread of its own.

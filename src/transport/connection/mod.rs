@@ -284,6 +284,14 @@ impl Connection {
         }
     }
 
+    /// Ends it if its QP has failed. cxgb4 refuses posts from then on, before any event says why.
+    pub fn check_qp(&self) {
+        let state = || self.with(|inner| inner.attached()?.qp.query_state());
+        if !self.has_ended() && state() == Ok(sys::IBV_QPS_ERR) {
+            self.fail();
+        }
+    }
+
     /// After a failed send, a UD QP stops sending until it is told to go on.
     pub fn resume_sending(&self) {
         if self.with(|inner| inner.attached()?.qp.resume_sending()).is_err() {

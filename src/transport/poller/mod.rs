@@ -126,9 +126,12 @@ impl<O: Default> Poller<O> {
         }
     }
 
+    /// What `sink` has no room for stays in `unsettled`.
     fn settle(&mut self, threading: Level, sink: &mut impl CompletionSink<O>) {
-        let batch = &self.batch[std::mem::take(&mut self.unsettled)];
-        batch.iter().for_each(|wc| self.table.settle(threading, sink, wc));
+        while !self.unsettled.is_empty() && sink.make_room() {
+            self.table.settle(threading, sink, &self.batch[self.unsettled.start]);
+            self.unsettled.start += 1;
+        }
     }
 
     /// Polls until `sink` holds `enough` entries or has no room, or the device has no more.
@@ -144,7 +147,7 @@ impl<O: Default> Poller<O> {
         for _ in 0..count {
             self.turn = if self.turn + 1 < count { self.turn + 1 } else { 0 };
             loop {
-                if sink.len() >= enough || !sink.make_room() {
+                if sink.len() >= enough || !self.unsettled.is_empty() {
                     return result;
                 }
                 let asked = (enough - sink.len()).min(BATCH);

@@ -30,7 +30,7 @@ pub struct Finished<'a> {
 pub trait CompletionSink<O> {
     /// How many entries it holds.
     fn len(&self) -> usize;
-    /// Says whether it can take a batch more. If not, completions stay on the device.
+    /// Says whether it can take one more. If not, completions stay where they are.
     fn make_room(&mut self) -> bool;
     fn finish(
         &mut self,
@@ -171,17 +171,18 @@ impl<O: Default> Table<O> {
                 while let Some(slot) = sends.ring.take_oldest(true) {
                     outlet.finish_send(slot, Some(failure));
                 }
-                // No more can be posted, and a completion that comes late must find no slot.
-                *queue = Queue::Vacant;
             }
             Queue::Recv(queue) | Queue::Datagram(queue) => {
                 outlet.cancel_receives(&mut queue.slots, failure, false);
             }
             Queue::Shared(shared) if broken => {
-                outlet.cancel_receives(&mut shared.receives.enter(threading).slots, failure, true);
+                let slots = &mut shared.receives.enter(threading).slots;
+                return outlet.cancel_receives(slots, failure, true);
             }
-            Queue::Shared(_) | Queue::Vacant => {}
+            Queue::Shared(_) | Queue::Vacant => return,
         }
+        // No more can be posted, and a completion that comes late must find no slot.
+        *queue = Queue::Vacant;
     }
 }
 

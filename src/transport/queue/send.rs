@@ -168,7 +168,7 @@ impl SendQueue {
             other => (other & sys::FI_COMPLETION == self.fast.usual, other & sys::FI_INJECT != 0),
         };
         let last_byte = buffer.len().wrapping_sub(1);
-        let flags = if buffer.is_null() {
+        let flags = if buffer.is_null() || transmit.data.is_some() && self.iwarp {
             return None;
         } else if transmit.verb.is_outbound() && last_byte < self.fast.inline {
             sys::IBV_SEND_INLINE
@@ -306,6 +306,13 @@ impl SendQueue {
         }
         if buffers.iter().any(|buffer| buffer.is_null()) {
             return Err(refuse!(FI_LOG_EP_DATA, Error::INVAL, "a buffer of {len} bytes is NULL"));
+        }
+        if transmit.data.is_some() && self.iwarp {
+            return Err(refuse!(
+                FI_LOG_EP_DATA,
+                Error::OPNOTSUPP,
+                "iWARP carries no remote CQ data (cq_data_size is 0): put it in the message"
+            ));
         }
         let keyless = buffers.iter().any(|buffer| !buffer.has_key());
         if keyless && !(outbound && len <= inject_size) {
