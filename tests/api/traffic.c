@@ -3,12 +3,28 @@
 
 #include "traffic.h"
 
-const enum fi_ep_type ep_types[2] = { FI_EP_MSG, FI_EP_DGRAM };
-
 struct pair pair_of(enum fi_ep_type type, const struct opts *opts)
 {
 	note("%s", fi_tostr(&type, FI_TYPE_EP_TYPE));
 	return type == FI_EP_MSG ? msg_pair(opts) : dgram_pair(opts);
+}
+
+void replace_endpoints(struct pair p)
+{
+	if (p.b->pep) {
+		struct link link = connect_sides(p.a, p.b, NULL);
+
+		p.a->ep = link.client, p.b->ep = link.server;
+	} else {
+		p.b->ep = enabled_ep(p.b, p.b->info, NULL);
+		p.a->peer = insert(p.a, name_of(&p.b->ep->fid));
+	}
+}
+
+void hold_on_sim(bool on)
+{
+	if (on_sim())
+		simnic()->hold_delivery(on);
 }
 
 uint64_t wrong_key(struct side *side)
@@ -121,4 +137,15 @@ long shell(const char *format, ...)
 	if (pclose(pipe))
 		FAIL("failed: %s", command);
 	return atol(output);
+}
+
+int polls_of_an_empty_read(struct fid_cq *cq)
+{
+	const int reads = 100;
+	uint64_t before = simnic()->calls(SIMNIC_ibv_poll_cq);
+	struct fi_cq_tagged_entry entry;
+
+	for (int i = 0; i < reads; i++)
+		CHECK_EQ(fi_cq_read(cq, &entry, 1), -FI_EAGAIN);
+	return (simnic()->calls(SIMNIC_ibv_poll_cq) - before + reads / 2) / reads;
 }

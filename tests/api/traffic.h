@@ -6,9 +6,13 @@
 /* libfabric's headers name this flag only in later releases. */
 #define RESCAN (1ULL << 35)
 
-/* A table of both endpoint types, for cases that hold for each. */
-extern const enum fi_ep_type ep_types[2];
 struct pair pair_of(enum fi_ep_type type, const struct opts *opts);
+
+/* Gives b one more endpoint on its CQs, and has both sides use that from here on. */
+void replace_endpoints(struct pair p);
+
+/* Keeps sends in flight where the rig can; a kernel device is slow enough by itself. */
+void hold_on_sim(bool on);
 
 /* An RMA operation (FI_READ or FI_WRITE) between the same offset of both sides' buffers. */
 struct rma {
@@ -49,3 +53,6 @@ void load_providers(void);
 
 /* Runs a shell command, which must succeed, and returns the number that it printed. */
 __attribute__((format(printf, 1, 2))) long shell(const char *format, ...);
+
+/* On the simulated NIC: how often a read that finds nothing polls the device, on average. */
+int polls_of_an_empty_read(struct fid_cq *cq);

@@ -3,6 +3,16 @@
 
 #include "core/common.h"
 
+enum fi_ep_type type_of_row(size_t row)
+{
+	return row % 2 && device_has(DEV_DATAGRAMS) ? FI_EP_DGRAM : FI_EP_MSG;
+}
+
+bool shared_if(bool wanted)
+{
+	return wanted && device_has(DEV_SHARED_RECEIVES);
+}
+
 void check_refused(const char *file, int line, const char *text, ssize_t result)
 {
 	check_order(file, line, text, result, "<=", -1);

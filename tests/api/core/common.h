@@ -14,6 +14,14 @@ struct ud_addr {
 	uint8_t sl, padding[5];
 };
 
+/* For tables of rows: datagrams in the odd ones, or connections again where there are none. */
+enum fi_ep_type type_of_row(size_t row);
+#define EP_TYPES 2
+#define FOR_EACH_TYPE(type) for (enum fi_ep_type type = FI_EP_MSG; type <= type_of_row(1); type++)
+
+/* For the .srx of a row, which does without where the device has no shared receive queues. */
+bool shared_if(bool wanted);
+
 /* The call fails for good, where the man pages name no code. */
 void check_refused(const char *file, int line, const char *text, ssize_t result);
 #define REFUSED(call) check_refused(__FILE__, __LINE__, #call, call)

@@ -26,7 +26,7 @@ static void check_three(struct fid_cq *cq, enum fi_cq_format format, uint64_t fl
 			CHECK_EQ(entry.flags, flags);
 		if (format >= FI_CQ_FORMAT_MSG && flags & FI_RECV)
 			CHECK_EQ(entry.len, 10 + i);
-		if (format >= FI_CQ_FORMAT_DATA && flags & FI_RECV)
+		if (format >= FI_CQ_FORMAT_DATA && flags & FI_REMOTE_CQ_DATA)
 			CHECK_EQ(entry.data, 70 + i);
 		if (format == FI_CQ_FORMAT_TAGGED)
 			CHECK_EQ(entry.tag, 0);
@@ -35,6 +35,8 @@ static void check_three(struct fid_cq *cq, enum fi_cq_format format, uint64_t fl
 
 TEST_BOTH(cq_every_format_fills_exactly_its_entries)
 {
+	uint64_t data = device_has(DEV_IMMEDIATE_DATA) ? FI_REMOTE_CQ_DATA : 0;
+
 	for (enum fi_cq_format format = FI_CQ_FORMAT_CONTEXT; format <= FI_CQ_FORMAT_TAGGED; format++) {
 		for (int safe = 0; safe < 2; safe++) {
 			struct pair p = open_pair(OPTS(.format = format,
@@ -43,11 +45,11 @@ TEST_BOTH(cq_every_format_fills_exactly_its_entries)
 			note("format %d, thread safe %d", format, safe);
 			for (int i = 0; i < 3; i++) {
 				post_recv(p.b, 0, 64, CTX(i));
-				OK(fi_senddata(p.a->ep, p.a->buf, 10 + i, p.a->desc, 70 + i,
-					       p.a->peer, CTX(i)));
+				OK(data ? fi_senddata(p.a->ep, p.a->buf, 10 + i, p.a->desc, 70 + i, p.a->peer, CTX(i)) :
+					  send_with(p.a, 0, 10 + i, CTX(i), 0));
 			}
 			check_three(p.a->txcq, format, FI_MSG | FI_SEND);
-			check_three(p.b->rxcq, format, FI_MSG | FI_RECV | FI_REMOTE_CQ_DATA);
+			check_three(p.b->rxcq, format, FI_MSG | FI_RECV | data);
 		}
 	}
 }
@@ -145,7 +147,7 @@ TEST_BOTH(cq_any_size_serves)
 }
 
 /* The simulated NIC completes each message within its post. */
-TEST_BOTH(cq_one_read_takes_entries_of_every_kind, .tags = SIM)
+TEST_BOTH(cq_one_read_takes_entries_of_every_kind, .tags = SIM, .needs = DEV_IMMEDIATE_DATA)
 {
 	struct pair p = open_pair(DEFAULTS);
 	struct fi_cq_data_entry entries[8];

@@ -11,7 +11,7 @@ static void find_nothing(struct fi_info *hints)
 	CHECK_EQ(getinfo_status(hints, NULL, NULL, 0), -FI_ENODATA);
 }
 
-TEST(diagnostics_name_the_hint_what_was_asked_and_what_is_offered, INFO_LOG)
+TEST(diagnostics_name_the_hint_what_was_asked_and_what_is_offered, INFO_LOG, .needs = DEV_DATAGRAMS)
 {
 	struct fi_info *hints = hints_for(FI_EP_DGRAM, DEFAULTS);
 	struct fi_info *offer = get_info(hints, NULL, NULL, 0);
@@ -79,7 +79,7 @@ TEST(diagnostics_name_the_memlock_limit, .tags = SIM)
 	CHECK_LOG(OURS, "memlock", "ulimit -l");
 }
 
-TEST(diagnostics_explain_a_failed_transfer)
+TEST(diagnostics_explain_a_failed_transfer, .needs = DEV_ACKNOWLEDGEMENTS)
 {
 	struct pair p = msg_pair(OPTS(.caps = FI_RMA));
 	struct fid_cq *cq = p.a->txcq;
@@ -118,8 +118,9 @@ TEST(diagnostics_explain_a_refused_connection)
 
 		fi_eq_strerror(eq, error.prov_errno, error.err_data, explained[listening], 256);
 	}
-	CHECK_WORDS(explained[1], "reject");
-	CHECK_WORDS(explained[0], "listen");
+	/* iWARP gives no reason for a refusal. */
+	CHECK_WORDS(explained[1], on_iwarp() ? "refused" : "reject");
+	CHECK_WORDS(explained[0], on_iwarp() ? "refused" : "listen");
 }
 
 TEST(diagnostics_have_words_for_any_status)
@@ -188,7 +189,7 @@ TEST(loading_opens_no_device_thread_or_socket, .profile = "roce-v2")
 	CHECK(!listens_on(name_server_port()));
 }
 
-TEST(diagnostics_name_a_wrong_address_format, INFO_LOG)
+TEST(diagnostics_name_a_wrong_address_format, INFO_LOG, .needs = DEV_DATAGRAMS)
 {
 	struct fi_info *hints = hints_for(FI_EP_DGRAM, DEFAULTS);
 

@@ -41,7 +41,7 @@ TEST(hints_for_missing_capabilities_find_nothing)
 
 TEST(hints_beyond_a_limit_find_nothing)
 {
-	for (enum fi_ep_type type = FI_EP_MSG; type <= FI_EP_DGRAM; type++) {
+	FOR_EACH_TYPE(type) {
 		DENIED(type, hints->tx_attr->size = HUGE);
 		DENIED(type, hints->rx_attr->size = HUGE);
 		DENIED(type, hints->tx_attr->iov_limit = HUGE);
@@ -56,7 +56,7 @@ TEST(hints_beyond_a_limit_find_nothing)
 
 TEST(hints_for_something_else_find_nothing)
 {
-	for (enum fi_ep_type type = FI_EP_MSG; type <= FI_EP_DGRAM; type++) {
+	FOR_EACH_TYPE(type) {
 		DENIED(type, hints->domain_attr->name = strdup("elsewhere"));
 		DENIED(type, hints->fabric_attr->name = strdup("elsewhere"));
 		DENIED(type, hints->addr_format = FI_ADDR_PSMX2);
@@ -72,20 +72,24 @@ TEST(hints_for_something_else_find_nothing)
 
 TEST(hints_within_reach_are_met)
 {
-	for (enum fi_ep_type type = FI_EP_MSG; type <= FI_EP_DGRAM; type++) {
+	FOR_EACH_TYPE(type) {
 		GRANTED(type, tx_attr->size, >=, 1000);
 		GRANTED(type, rx_attr->size, >=, 1000);
 		GRANTED(type, tx_attr->inject_size, >=, 16);
 		GRANTED(type, tx_attr->op_flags, ==, FI_COMPLETION);
 		GRANTED(type, rx_attr->op_flags, ==, FI_COMPLETION);
 		GRANTED(type, ep_attr->max_msg_size, >=, 256);
-		GRANTED(type, ep_attr->rx_ctx_cnt, ==, FI_SHARED_CONTEXT);
+		if (device_has(DEV_SHARED_RECEIVES))
+			GRANTED(type, ep_attr->rx_ctx_cnt, ==, FI_SHARED_CONTEXT);
 		GRANTED(type, domain_attr->threading, ==, FI_THREAD_SAFE);
 		GRANTED(type, domain_attr->threading, ==, FI_THREAD_DOMAIN);
 		GRANTED(type, domain_attr->data_progress, ==, FI_PROGRESS_AUTO);
 		GRANTED(type, domain_attr->resource_mgmt, ==, FI_RM_ENABLED);
-		GRANTED(type, domain_attr->cq_data_size, >=, 4);
+		if (device_has(DEV_IMMEDIATE_DATA))
+			GRANTED(type, domain_attr->cq_data_size, >=, 4);
 	}
+	if (!device_has(DEV_DATAGRAMS))
+		return;
 	GRANTED(FI_EP_DGRAM, domain_attr->av_type, ==, FI_AV_MAP);
 	GRANTED(FI_EP_DGRAM, domain_attr->av_type, ==, FI_AV_TABLE);
 	GRANTED(FI_EP_DGRAM, addr_format, ==, FI_ADDR_IB_UD);
@@ -119,11 +123,11 @@ TEST(hints_enable_only_the_primary_capabilities_asked_for)
 	CHECK_EQ(caps_for(FI_EP_MSG, FI_MSG | FI_SEND) & chosen, FI_MSG | FI_SEND);
 	CHECK_EQ(caps_for(FI_EP_MSG, FI_RMA) & chosen, FI_RMA | rma);
 	CHECK_EQ(caps_for(FI_EP_MSG, FI_RMA | FI_WRITE) & chosen, FI_RMA | FI_WRITE);
-	CHECK_EQ(caps_for(FI_EP_DGRAM, FI_MSG | FI_RECV) & chosen, FI_MSG | FI_RECV);
+	CHECK_EQ(caps_for(type_of_row(1), FI_MSG | FI_RECV) & chosen, FI_MSG | FI_RECV);
 	CHECK_FLAGS(caps_for(FI_EP_MSG, 0), FI_MSG | FI_RMA | rma);
 }
 
-TEST(hints_turn_source_reporting_on_only_when_asked)
+TEST(hints_turn_source_reporting_on_only_when_asked, .needs = DEV_DATAGRAMS)
 {
 	const uint64_t both = FI_SOURCE | FI_SOURCE_ERR;
 
@@ -135,7 +139,7 @@ TEST(hints_turn_source_reporting_on_only_when_asked)
 	CHECK_EQ(caps_for(FI_EP_DGRAM, 0) & FI_SOURCE_ERR, 0);
 }
 
-TEST(hints_modes_are_cleared_unless_used)
+TEST(hints_modes_are_cleared_unless_used, .needs = DEV_DATAGRAMS)
 {
 	const uint64_t offered = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV | FI_MSG_PREFIX;
 	struct fi_info *hints = hints_for(FI_EP_MSG, OPTS(.mode = offered)), *info;
@@ -157,7 +161,7 @@ TEST(hints_modes_are_cleared_unless_used)
 
 TEST(hints_may_be_an_earlier_result)
 {
-	for (enum fi_ep_type type = FI_EP_MSG; type <= FI_EP_DGRAM; type++) {
+	FOR_EACH_TYPE(type) {
 		struct fi_info *first = get_info(hints_for(type, DEFAULTS), NULL, NULL, 0);
 		struct fi_info *again = get_info(first, NULL, NULL, 0);
 
@@ -168,7 +172,7 @@ TEST(hints_may_be_an_earlier_result)
 	}
 }
 
-TEST(hints_may_lack_attribute_structures)
+TEST(hints_may_lack_attribute_structures, .needs = DEV_DATAGRAMS)
 {
 	struct fi_ep_attr datagrams = { .type = FI_EP_DGRAM };
 	struct fi_info hints = { .caps = FI_MSG, .mode = ~0ull, .ep_attr = &datagrams };

@@ -23,7 +23,7 @@ static void check_filled_in(struct fi_info *info)
 	CHECK(info->tx_attr->size && info->tx_attr->iov_limit && info->tx_attr->inject_size);
 	CHECK(info->rx_attr->size && info->rx_attr->iov_limit);
 	CHECK_GE(info->ep_attr->max_msg_size, 256);
-	CHECK_EQ(info->domain_attr->cq_data_size, 4);
+	CHECK_EQ(info->domain_attr->cq_data_size, device_has(DEV_IMMEDIATE_DATA) ? 4 : 0);
 	CHECK(info->domain_attr->cq_cnt && info->domain_attr->ep_cnt && info->domain_attr->mr_cnt);
 	CHECK_EQ(info->fabric_attr->api_version, API_VERSION);
 }
@@ -34,7 +34,7 @@ TEST(info_without_hints_lists_every_kind)
 
 	CHECK_GE(count_own(list, FI_EP_MSG, FI_SOCKADDR_IN), 1);
 	CHECK_GE(count_own(list, FI_EP_MSG, FI_SOCKADDR_IN6), 1);
-	CHECK_GE(count_own(list, FI_EP_DGRAM, FI_ADDR_IB_UD), 1);
+	CHECK_EQ(count_own(list, FI_EP_DGRAM, FI_ADDR_IB_UD) > 0, device_has(DEV_DATAGRAMS));
 	for (struct fi_info *info = list; info; info = info->next)
 		if (!strcmp(info->fabric_attr->prov_name, provider_name()))
 			check_filled_in(info);
@@ -43,24 +43,28 @@ TEST(info_without_hints_lists_every_kind)
 TEST(info_names_are_those_of_stock)
 {
 	struct fi_info *msg = get_info(hints_for(FI_EP_MSG, DEFAULTS), NULL, NULL, 0);
-	struct fi_info *dgram = get_info(hints_for(FI_EP_DGRAM, DEFAULTS), NULL, NULL, 0);
 
 	CHECK_STR(msg->domain_attr->name, msg->nic->device_attr->name);
+	CHECK_WORDS(msg->fabric_attr->name, on_iwarp() ? "Ethernet-iWARP" : "IB-0x");
+	CHECK_EQ(msg->ep_attr->protocol, on_iwarp() ? FI_PROTO_IWARP : FI_PROTO_RDMA_CM_IB_RC);
+	if (!device_has(DEV_DATAGRAMS))
+		return;
+	struct fi_info *dgram = get_info(hints_for(FI_EP_DGRAM, DEFAULTS), NULL, NULL, 0);
+
 	CHECK_STR(dgram->domain_attr->name, text("%s-dgram", dgram->nic->device_attr->name));
-	CHECK_WORDS(msg->fabric_attr->name, "IB-0x");
-	CHECK_EQ(msg->ep_attr->protocol, FI_PROTO_RDMA_CM_IB_RC);
 	CHECK_EQ(dgram->ep_attr->protocol, FI_PROTO_IB_UD);
 }
 
 TEST(info_describes_the_nic)
 {
-	struct fi_info *info = get_info(hints_for(FI_EP_DGRAM, DEFAULTS), NULL, NULL, 0);
+	struct fi_info *info = get_info(hints_for(type_of_row(1), DEFAULTS), NULL, NULL, 0);
 	struct fi_info *copy = fi_dupinfo(info);
 
 	CHECK(info->nic && info->nic->device_attr && info->nic->bus_attr && info->nic->link_attr);
 	CHECK_EQ(info->nic->link_attr->state, FI_LINK_UP);
 	CHECK_GE(info->nic->link_attr->speed, 1000000);
-	CHECK_EQ(info->nic->link_attr->mtu, info->ep_attr->max_msg_size);
+	if (info->ep_attr->type == FI_EP_DGRAM)
+		CHECK_EQ(info->nic->link_attr->mtu, info->ep_attr->max_msg_size);
 	CHECK_STR(info->nic->link_attr->network_type,
 		  has_profile("ib") || has_profile("ib-grh") ? "InfiniBand" : "Ethernet");
 
@@ -79,7 +83,7 @@ TEST(info_describes_the_nic)
 
 TEST(info_every_result_opens_at_its_limits)
 {
-	for (enum fi_ep_type type = FI_EP_MSG; type <= FI_EP_DGRAM; type++) {
+	FOR_EACH_TYPE(type) {
 		struct fi_info *hints = hints_for(type, DEFAULTS);
 
 		hints->addr_format = FI_FORMAT_UNSPEC;
@@ -231,7 +235,7 @@ TEST(info_from_several_threads_at_once)
 
 	for (size_t i = 0; i < COUNT(threads); i++)
 		threads[i] = start_thread(query_repeatedly,
-					  hints_for(i % 2 ? FI_EP_MSG : FI_EP_DGRAM, DEFAULTS));
+					  hints_for(type_of_row(i), DEFAULTS));
 	for (size_t i = 0; i < COUNT(threads); i++)
 		join_thread(threads[i]);
 }

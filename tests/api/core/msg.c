@@ -19,7 +19,7 @@ TEST(msg_of_several_megabytes, .tags = BASIC | HEAVY)
 	transfer(p.a, p.b, 3 << 20);
 }
 
-TEST(msg_waits_for_a_late_receive, .tags = BASIC)
+TEST(msg_waits_for_a_late_receive, .tags = BASIC, .needs = DEV_RNR_RETRY)
 {
 	struct pair p = msg_pair(DEFAULTS);
 
@@ -159,7 +159,7 @@ TEST_BOTH(msg_inject_stream_needs_no_transmit_reads)
 	expect_no_completion(p.a->txcq);
 }
 
-TEST_BOTH(msg_remote_cq_data_comes_only_when_sent)
+TEST_BOTH(msg_remote_cq_data_comes_only_when_sent, .needs = DEV_IMMEDIATE_DATA)
 {
 	struct pair p = open_pair(DEFAULTS);
 	struct iovec iov = { p.a->buf, 600 };
@@ -241,7 +241,7 @@ TEST_BOTH(msg_full_queues_answer_eagain_and_recover)
 	transfer(p.a, p.b, 8);
 }
 
-TEST(msg_transmit_queue_holds_its_advertised_size)
+TEST(msg_transmit_queue_holds_its_advertised_size, .needs = DEV_RNR_RETRY)
 {
 	struct pair p = msg_pair(OPTS(.tx_size = 8));
 	size_t sends = 0;

@@ -99,7 +99,7 @@ static struct fid_ep *bare_ep(struct side *side, struct fi_info *info)
 
 TEST(objects_enable_names_the_missing_binding)
 {
-	for (enum fi_ep_type type = FI_EP_MSG; type <= FI_EP_DGRAM; type++) {
+	FOR_EACH_TYPE(type) {
 		struct side *side = open_side(type, DEFAULTS);
 		struct fid *other = side->av ? &side->av->fid : &side->eq->fid;
 		struct fid_ep *no_cq = bare_ep(side, side->info), *ep = bare_ep(side, side->info);
@@ -141,15 +141,14 @@ TEST(objects_bind_refuses_what_cannot_work)
 	transfer(foreign, side, 16);
 }
 
-TEST(objects_disabled_endpoint_takes_no_transfer)
+TEST(objects_disabled_endpoint_sends_nothing)
 {
-	for (enum fi_ep_type type = FI_EP_MSG; type <= FI_EP_DGRAM; type++) {
+	FOR_EACH_TYPE(type) {
 		struct side *side = open_side(type, DEFAULTS);
 		struct fid_ep *ep = bound_ep(side, side->info, NULL);
 
 		CHECK_EQ(fi_send(ep, side->buf, 8, side->desc, 0, NULL), -FI_EOPBADSTATE);
 		CHECK_EQ(fi_inject(ep, side->buf, 8, 0), -FI_EOPBADSTATE);
-		CHECK_EQ(fi_recv(ep, side->buf, 8, side->desc, 0, NULL), -FI_EOPBADSTATE);
 		expect_no_completion(side->txcq);
 	}
 }

@@ -34,6 +34,11 @@ static void move_and_check(struct pair p, bool write, enum form form, size_t len
 	fill(from, len, form);
 	OK(post_rma(p, write, form, len, 0));
 	CHECK_EQ(expect_completion(p.a->txcq, CTX(len)).flags, FI_RMA | (write ? FI_WRITE : FI_READ));
+	/* The write's completion says only that TCP has it, and a read comes after it. */
+	if (write && !device_has(DEV_ACKNOWLEDGEMENTS)) {
+		OK(post_rma(p, false, PLAIN, 0, 0));
+		expect_completion(p.a->txcq, CTX(0));
+	}
 	CHECK_FILLED(to, len, form);
 	CHECK_EQ(to[len], 0);
 }
@@ -87,7 +92,7 @@ TEST(rma_inject_write_copies_and_stays_silent)
 	CHECK_FILLED(p.b->buf + 5000, most, 1);
 }
 
-TEST(rma_write_with_data_consumes_a_receive)
+TEST(rma_write_with_data_consumes_a_receive, .needs = DEV_IMMEDIATE_DATA)
 {
 	struct pair p = msg_pair(RMA);
 	uint64_t at = remote(p.b, 100), key = fi_mr_key(p.b->mr);
@@ -133,16 +138,20 @@ TEST(rma_honours_the_regions_access)
 
 		p.b->mr = register_memory(p.b, p.b->buf, 4096, write ? FI_REMOTE_READ : FI_REMOTE_WRITE);
 		move_and_check(p, !write, PLAIN, 1000);
-		OK(post_rma(p, write, PLAIN, 1000, 0));
-		CHECK_EQ(expect_cq_error(p.a->txcq, CTX(1000), FI_EACCES).flags,
-			 FI_RMA | (write ? FI_WRITE : FI_READ));
+		OK(post_rma(p, write, MESSAGE, 1000, FI_TRANSMIT_COMPLETE));
+		struct fi_cq_err_entry error = next_cq_error(p.a->txcq);
+
+		CHECK_EQ(error.op_context, CTX(1000));
+		CHECK_EQ(error.flags, FI_RMA | (write ? FI_WRITE : FI_READ));
+		/* An iWARP peer may just end the connection. */
+		CHECK(error.err == FI_EACCES || on_iwarp());
 	}
 }
 
 TEST(rma_bad_arguments_are_refused_at_once)
 {
 	struct pair p = msg_pair(RMA);
-	struct side *a = p.a, *dgram = dgram_pair(DEFAULTS).a;
+	struct side *a = p.a;
 	struct iovec iov = { a->buf, 16 };
 	struct fi_rma_iov far[] = { { remote(p.b, 0), 8, fi_mr_key(p.b->mr) },
 				    { remote(p.b, 8), 8, fi_mr_key(p.b->mr) } };
@@ -157,8 +166,11 @@ TEST(rma_bad_arguments_are_refused_at_once)
 	REFUSED(fi_read(a->ep, a->buf, 8, NULL, 0, far->addr, far->key, NULL));
 	CHECK_EQ(post_rma(p, true, PLAIN, a->info->ep_attr->max_msg_size + 1, 0), -FI_EMSGSIZE);
 	CHECK_EQ(post_rma(p, false, VECTOR, SIZE_MAX, 0), -FI_EMSGSIZE);
-	CHECK_EQ(fi_write(dgram->ep, dgram->buf, 8, dgram->desc, dgram->peer, 0, 0, NULL), -FI_ENOSYS);
 	move_and_check(p, true, PLAIN, 100);
+	if (device_has(DEV_DATAGRAMS)) {
+		a = dgram_pair(DEFAULTS).a;
+		CHECK_EQ(fi_write(a->ep, a->buf, 8, a->desc, a->peer, 0, 0, NULL), -FI_ENOSYS);
+	}
 }
 
 TEST(rma_between_two_guests, .tags = PAIR)

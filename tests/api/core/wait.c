@@ -60,7 +60,7 @@ static void *write_later(void *eq)
 
 TEST(wait_none_keeps_a_cq_from_blocking)
 {
-	struct side *side = open_dgram(OPTS(.wait = FI_WAIT_NONE));
+	struct side *side = msg_pair(OPTS(.wait = FI_WAIT_NONE)).b;
 	struct fid_eq *eq = open_eq(side, (struct fi_eq_attr){ .wait_obj = FI_WAIT_NONE });
 	int fd;
 
@@ -75,7 +75,7 @@ TEST(wait_none_keeps_a_cq_from_blocking)
 
 TEST(wait_object_is_reported)
 {
-	struct side *side = open_dgram(OPTS(.wait = FI_WAIT_FD));
+	struct side *side = msg_pair(OPTS(.wait = FI_WAIT_FD)).b;
 	struct fid *fids[] = { &side->rxcq->fid, &side->eq->fid };
 
 	for (size_t i = 0; i < COUNT(fids); i++) {
@@ -194,7 +194,7 @@ TEST(wait_threshold_holds_out_for_a_batch)
 
 TEST(wait_signal_ends_one_wait)
 {
-	struct pair p = dgram_pair(OPTS(.wait = FI_WAIT_FD));
+	struct pair p = msg_pair(OPTS(.wait = FI_WAIT_FD));
 	pthread_t signaller = start_thread(signal_later, p.b->rxcq);
 
 	CHECK_EQ(wait_cq(p.b->rxcq, -1), -FI_EAGAIN);
@@ -227,7 +227,7 @@ static void *wait_on_both(void *argument)
 
 TEST(wait_ends_on_a_posix_signal)
 {
-	struct side *side = open_dgram(OPTS(.wait = FI_WAIT_UNSPEC));
+	struct side *side = msg_pair(OPTS(.wait = FI_WAIT_UNSPEC)).b;
 
 	OK(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore }, NULL));
 	pthread_t waiter = start_thread(wait_on_both, side);

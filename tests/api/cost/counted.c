@@ -57,18 +57,18 @@ TEST(cost_steady_state_allocates_nothing, .tags = HEAVY)
 	const struct opts *setups[] = {
 		OPTS(.threading = FI_THREAD_DOMAIN),
 		OPTS(.threading = FI_THREAD_SAFE, .wait = FI_WAIT_FD),
-		OPTS(.caps = FI_SOURCE, .av = true, .srx = true),
+		OPTS(.caps = FI_SOURCE, .av = true, .srx = shared_if(true)),
 		OPTS(.before_enable = bind_counter),
 	};
 
-	for (size_t i = 0; i < COUNT(setups) * COUNT(ep_types); i++) {
+	for (size_t i = 0; i < COUNT(setups) * EP_TYPES; i++) {
 		struct opts opts = *setups[i / 2];
-		bool connected = ep_types[i % 2] == FI_EP_MSG;
+		bool connected = type_of_row(i) == FI_EP_MSG;
 		int64_t at_start = allocations(), warm = 0;
 
 		opts.caps |= connected ? FI_RMA : 0;
 		opts.tx_size = opts.rx_size = 2 * WINDOW;
-		struct pair p = pair_of(ep_types[i % 2], &opts);
+		struct pair p = pair_of(type_of_row(i), &opts);
 
 		CHECK_GE(allocations(), at_start + 1);
 		for (int round = 0; round < (on_sim() ? 200 : 6); round++) {
@@ -82,7 +82,8 @@ TEST(cost_steady_state_allocates_nothing, .tags = HEAVY)
 	}
 }
 
-TEST_BOTH(cost_injects_are_rarely_signalled, .tags = SIM)
+/* Not on the drivers that flush delivered sends, where every send is signalled. */
+TEST_BOTH(cost_injects_are_rarely_signalled, .profile = "mlx5")
 {
 	struct pair p = open_pair(DEFAULTS);
 	uint64_t before = simnic()->send_completions();
@@ -144,13 +145,13 @@ static void pull(struct side *side, enum trigger trigger)
 
 TEST(cost_a_held_chain_goes_out_on_every_trigger)
 {
-	for (int row = 0; row < 2 * TRIGGERS - 1; row++) {
+	for (int row = 0; row < (device_has(DEV_DATAGRAMS) ? 2 * TRIGGERS - 1 : TRIGGERS); row++) {
 		enum trigger trigger = row % TRIGGERS;
 		bool counted = trigger >= CNTR_READ && trigger <= CNTR_TRYWAIT;
 
 		note("trigger %d", trigger);
 		sends = NULL;
-		struct pair p = pair_of(ep_types[row / TRIGGERS],
+		struct pair p = pair_of(type_of_row(row / TRIGGERS),
 					OPTS(.wait = FI_WAIT_FD, .tx_size = 16, .rx_size = 16, .cq_size = 16,
 					     .before_enable = counted ? count_sends : NULL));
 

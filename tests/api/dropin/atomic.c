@@ -91,7 +91,7 @@ static void run(struct pair p, struct atomic a, uint64_t comparand)
 
 #define WITH_ATOMICS OPTS(.caps = FI_ATOMIC)
 
-TEST(atomics_in_every_form, .tags = HEAVY)
+TEST(atomics_in_every_form, .tags = HEAVY, .needs = DEV_ATOMICS)
 {
 	static const struct atomic rows[] = {
 		{ .family = BASE, FI_ATOMIC_WRITE },
@@ -120,7 +120,7 @@ TEST(atomics_in_every_form, .tags = HEAVY)
 	CHECK_EQ(((uint64_t *)p.b->buf)[8], 42);
 }
 
-TEST(atomics_move_doubles_but_do_not_add_them)
+TEST(atomics_move_doubles_but_do_not_add_them, .needs = DEV_ATOMICS)
 {
 	struct pair p = msg_pair(WITH_ATOMICS);
 
@@ -130,7 +130,7 @@ TEST(atomics_move_doubles_but_do_not_add_them)
 }
 
 /* Stock calls a sum of doubles valid, and then adds their bits as integers. */
-TEST(atomics_work_exactly_when_called_valid, .tags = HEAVY)
+TEST(atomics_work_exactly_when_called_valid, .tags = HEAVY, .needs = DEV_ATOMICS)
 {
 	struct pair p = msg_pair(WITH_ATOMICS);
 	struct atomic a = { .count = 1 };
@@ -153,7 +153,7 @@ TEST(atomics_work_exactly_when_called_valid, .tags = HEAVY)
 	CHECK_LE(fi_query_atomic(p.a->domain, FI_UINT64, FI_SUM, &attr, FI_FETCH_ATOMIC | FI_TAGGED), -1);
 }
 
-TEST(atomics_fetch_with_inject_flag_and_fail_with_their_flags, .tags = HEAVY)
+TEST(atomics_fetch_with_inject_flag_and_fail_with_their_flags, .tags = HEAVY, .needs = DEV_ATOMICS)
 {
 	struct pair p = msg_pair(WITH_ATOMICS);
 	struct atomic sum = { FETCH, FI_SUM, FI_UINT64, MESSAGE, 1, FI_INJECT };

@@ -29,8 +29,8 @@ static void bind_counters(struct side *side, struct fid_ep *ep)
 
 TEST(cntr_counts_without_any_cq_read)
 {
-	for (size_t i = 0; i < 2 * COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i % 2], COUNTED(UNREPORTED, .tx_size = 8, .srx = i / 2));
+	for (size_t i = 0; i < 2 * EP_TYPES; i++) {
+		struct pair p = pair_of(type_of_row(i), COUNTED(UNREPORTED, .tx_size = 8, .srx = shared_if(i / 2)));
 
 		for (int sent = 1; sent <= 50; sent++) {
 			post_recv(p.b, 0, 64, CTX(1));
@@ -64,7 +64,7 @@ TEST_BOTH(cntr_and_cq_each_see_everything_once)
 	CHECK_EQ(fi_close(&a[SENDS]->fid), -FI_EBUSY);
 }
 
-TEST(cntr_tells_reads_from_writes, .tags = HEAVY)
+TEST(cntr_tells_reads_from_writes, .tags = HEAVY, .needs = DEV_ATOMICS)
 {
 	struct pair p = msg_pair(COUNTED(UNREPORTED, .caps = FI_RMA | FI_ATOMIC));
 	uint64_t addr = remote(p.b, 0), key = fi_mr_key(p.b->mr);
@@ -168,8 +168,8 @@ TEST_BOTH(cntr_wait_sleeps_until_woken, .tags = HEAVY)
 TEST(cntr_descriptor_wakes_poll)
 {
 	wait_obj = FI_WAIT_FD;
-	for (size_t i = 0; i < COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i], COUNTED(UNREPORTED));
+	for (size_t i = 0; i < EP_TYPES; i++) {
+		struct pair p = pair_of(type_of_row(i), COUNTED(UNREPORTED));
 		struct fid *fid = &b[RECVS]->fid;
 		struct pollfd wait = { .events = POLLIN };
 

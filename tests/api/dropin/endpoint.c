@@ -142,9 +142,9 @@ static void bind_stx(struct side *side, struct fid_ep *ep)
 
 TEST(stx_serves_several_endpoints)
 {
-	for (size_t i = 0; i < COUNT(ep_types); i++) {
+	FOR_EACH_TYPE(type) {
 		struct opts *sharing = OPTS(.tune = share_transmits, .before_enable = bind_stx);
-		bool connected = ep_types[i] == FI_EP_MSG;
+		bool connected = type == FI_EP_MSG;
 		struct side *to = connected ? open_server(OPTS(.srx = true)) : open_dgram(DEFAULTS);
 		struct side *from = connected ? open_client(name_of(&to->pep->fid), sharing) :
 						open_side(FI_EP_DGRAM, sharing);
@@ -201,7 +201,7 @@ TEST(traffic_classes_are_kept_and_carry_data)
 		uint64_t options = on_sim() ? simnic()->calls(SIMNIC_rdma_set_option) : 0;
 
 		tclass = classes[i / 2];
-		struct pair p = pair_of(ep_types[i % 2], OPTS(.tune = classify));
+		struct pair p = pair_of(type_of_row(i), OPTS(.tune = classify));
 
 		CHECK_EQ(p.a->info->tx_attr->tclass, tclass);
 		transfer(p.a, p.b, 100);
@@ -240,14 +240,4 @@ TEST(sockaddr_ib_connects_with_data, .profile = "ib")
 	expect_event_driving(client->eq, FI_CONNECTED, &client->ep->fid, server->eq);
 	expect_event(server->eq, FI_CONNECTED, &server->ep->fid);
 	transfer(client, server, 100);
-}
-
-TEST(op_flags_refuse_delivery_complete)
-{
-	struct pair p = msg_pair(DEFAULTS);
-	uint64_t flags = FI_TRANSMIT | FI_DELIVERY_COMPLETE;
-	struct fid_ep *alias;
-
-	CHECK_EQ(fi_control(&p.a->ep->fid, FI_SETOPSFLAG, &flags), -FI_EBADFLAGS);
-	CHECK_EQ(fi_ep_alias(p.a->ep, &alias, flags), -FI_EBADFLAGS);
 }

@@ -111,7 +111,7 @@ static void send_and_access(struct side *from, struct side *to)
 	CHECK_FILLED(from->buf + rma.at, rma.len, 4);
 }
 
-TEST(mixed_messages_rma_and_cq_data, MIXED())
+TEST(mixed_messages_rma_and_cq_data, MIXED(), .needs = DEV_IMMEDIATE_DATA)
 {
 	for (int serving = 0; serving < 2; serving++) {
 		struct pair p = msg_pair_of(on(!serving, OPTS(.caps = FI_RMA)),

@@ -45,7 +45,7 @@ static void expect_announcement(struct side *side, unsigned seed)
 
 #define MEMBER(...) OPTS(.caps = FI_MULTICAST, __VA_ARGS__)
 
-TEST(multicast_reaches_members_until_they_leave, .tags = HEAVY)
+TEST(multicast_reaches_members_until_they_leave, .tags = HEAVY, .needs = DEV_MULTICAST)
 {
 	struct side *sender = open_member("239.1.2.3", MEMBER());
 	struct side *members[] = { open_member("239.1.2.3", MEMBER()), open_member("239.1.2.3", MEMBER()) };
@@ -75,7 +75,7 @@ TEST(multicast_reaches_members_until_they_leave, .tags = HEAVY)
 	expect_announcement(members[0], 3);
 }
 
-TEST(multicast_join_is_refused_or_abandoned_cleanly, .tags = HEAVY)
+TEST(multicast_join_is_refused_or_abandoned_cleanly, .tags = HEAVY, .needs = DEV_MULTICAST)
 {
 	struct side *member = open_member("239.1.2.5", MEMBER()), *no_eq = open_dgram(MEMBER());
 	struct fid_mc *mc;
@@ -88,7 +88,7 @@ TEST(multicast_join_is_refused_or_abandoned_cleanly, .tags = HEAVY)
 	expect_no_event(member->eq);
 }
 
-TEST(multicast_between_guests, .tags = PAIR)
+TEST(multicast_between_guests, .tags = PAIR, .needs = DEV_MULTICAST)
 {
 	struct side *side = open_member("239.1.2.6", MEMBER(.tx_flags = FI_MULTICAST));
 
@@ -133,7 +133,7 @@ TEST(dgram_cq_has_wait_objects)
 	}
 }
 
-TEST(multicast_follows_the_endpoint_s_directions)
+TEST(multicast_follows_the_endpoint_s_directions, .needs = DEV_MULTICAST)
 {
 	struct side *side = open_member("239.1.2.99", OPTS(.caps = FI_MULTICAST | FI_RECV));
 	struct fid_mc *mc;

@@ -5,8 +5,8 @@
 
 static void move_on_both_types(const struct opts *opts)
 {
-	for (size_t i = 0; i < COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i], opts);
+	for (size_t i = 0; i < EP_TYPES; i++) {
+		struct pair p = pair_of(type_of_row(i), opts);
 
 		transfer(p.a, p.b, 1000);
 		transfer(p.b, p.a, 8);
@@ -25,7 +25,7 @@ TEST(hook_carries_traffic_but_not_the_extension, .env = { "FI_HOOK=noop" })
 	move_on_both_types(DEFAULTS);
 }
 
-TEST(dlopen_of_libfabric, .tags = HEAVY)
+TEST(dlopen_of_libfabric, .tags = HEAVY, .needs = DEV_DATAGRAMS)
 {
 	CHECK_EQ(shell("\"$(dirname \"$(readlink /proc/%d/exe)\")/dlopen\"", getpid()), 2);
 }
@@ -109,8 +109,8 @@ TEST(fork_leaves_the_parent_working, .tags = RXE, .env = { "RDMAV_FORK_SAFE=1" }
 {
 	size_t page = sysconf(_SC_PAGESIZE);
 
-	for (size_t i = 0; i < COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i], DEFAULTS);
+	for (size_t i = 0; i < EP_TYPES; i++) {
+		struct pair p = pair_of(type_of_row(i), DEFAULTS);
 
 		for (struct side **side = (struct side *[]){ p.a, p.b, NULL }; *side; side++) {
 			CLOSE((*side)->mr);

@@ -58,9 +58,9 @@ static void sweep_endpoint(struct fid_ep *ep, bool has_rma)
 
 TEST(slots_of_every_table_answer_null_arguments)
 {
-	for (size_t i = 0; i < 2 * COUNT(ep_types); i++) {
-		bool connected = ep_types[i % 2] == FI_EP_MSG;
-		struct pair p = pair_of(ep_types[i % 2], OPTS(.srx = i / 2, .av = true, .wait = FI_WAIT_FD,
+	for (size_t i = 0; i < 2 * EP_TYPES; i++) {
+		bool connected = type_of_row(i) == FI_EP_MSG;
+		struct pair p = pair_of(type_of_row(i), OPTS(.srx = shared_if(i / 2), .av = true, .wait = FI_WAIT_FD,
 							      .threading = i / 2 ? FI_THREAD_SAFE : FI_THREAD_DOMAIN));
 		struct side *side = p.b;
 		struct fid_cntr *cntr = open_cntr(side, FI_WAIT_FD);
@@ -248,8 +248,8 @@ static void control_badly(struct side *s)
 
 TEST(arguments_out_of_range_are_refused_and_lose_nothing)
 {
-	for (size_t i = 0; i < COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i], OPTS(.av = true, .wait = FI_WAIT_FD));
+	for (size_t i = 0; i < EP_TYPES; i++) {
+		struct pair p = pair_of(type_of_row(i), OPTS(.av = true, .wait = FI_WAIT_FD));
 		struct fi_cq_data_entry entry;
 
 		post_recv(p.b, 1024, 8, CTX(1));

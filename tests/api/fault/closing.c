@@ -6,7 +6,7 @@ TEST(close_delivers_the_last_sends)
 	enum how { INJECTED, UNREPORTED, REPORTED, HOWS };
 
 	for (int row = 0; row < 2 * HOWS; row++) {
-		struct pair p = pair_of(ep_types[row % 2], OPTS(.tx_bind = FI_SELECTIVE_COMPLETION));
+		struct pair p = pair_of(type_of_row(row), OPTS(.tx_bind = FI_SELECTIVE_COMPLETION));
 		size_t len = row / 2 == INJECTED ? 8 : 1000;
 
 		fill(p.a->buf, len, row);
@@ -33,7 +33,7 @@ static void *receive_late(void *side)
 	return NULL;
 }
 
-TEST(close_waits_for_a_slow_receiver)
+TEST(close_waits_for_a_slow_receiver, .needs = DEV_RNR_RETRY)
 {
 	struct pair p = msg_pair(DEFAULTS);
 	pthread_t thread;
@@ -46,7 +46,7 @@ TEST(close_waits_for_a_slow_receiver)
 	CHECK_MEM(p.b->buf, "goodbye", 8);
 }
 
-TEST(close_gives_up_on_a_peer_that_never_receives, .tags = HEAVY)
+TEST(close_gives_up_on_a_peer_that_never_receives, .tags = HEAVY, .needs = DEV_RNR_RETRY)
 {
 	struct pair p = msg_pair(OPTS(.tx_size = 8));
 	int accepted = 0;
@@ -66,9 +66,9 @@ TEST(close_gives_up_on_a_peer_that_never_receives, .tags = HEAVY)
 /* mlx5, and so the simulated NIC, drops the completions of a QP that is destroyed. */
 TEST(close_keeps_unread_completions)
 {
-	for (size_t i = 0; i < 2 * COUNT(ep_types); i++) {
-		bool shared = i / 2;
-		struct pair p = pair_of(ep_types[i % 2], OPTS(.srx = shared));
+	for (size_t i = 0; i < 2 * EP_TYPES; i++) {
+		bool shared = shared_if(i / 2);
+		struct pair p = pair_of(type_of_row(i), OPTS(.srx = shared));
 
 		for (int j = 0; j < 15; j++)
 			post_recv(p.b, 8 * j, 8, CTX(j));
@@ -141,19 +141,4 @@ TEST(close_nothing_and_exit, .tags = HEAVY)
 		meet(child);
 		join(child);
 	}
-}
-
-TEST(close_waits_in_full_for_only_the_first_stalled_peer)
-{
-	struct pair p = msg_pair(DEFAULTS);
-	struct fid_ep *stalled[] = { p.a->ep, connect_sides(p.a, p.b, NULL).client };
-
-	for (size_t i = 0; i < COUNT(stalled); i++)
-		OK(fi_send(stalled[i], p.a->buf, 8, p.a->desc, 0, CTX(i)));
-	for (size_t i = 0; i < COUNT(stalled); i++) {
-		CLOSE(stalled[i]);
-		expect_cq_error(p.a->txcq, CTX(i), FI_ECANCELED);
-	}
-	CHECK_EQ(LOG_LINES("cancelling", "in 2s"), 1);
-	CHECK_EQ(LOG_LINES("cancelling", "in 200ms"), 1);
 }

@@ -61,7 +61,7 @@ TEST(device_port_down_ends_connections_and_only_pauses_datagrams, .tags = SIM)
 	transfer(connected.a, connected.b, 100);
 }
 
-TEST(device_drops_connections_from_either_side, .tags = SIM)
+TEST(device_drops_connections_from_either_side, .tags = SIM, .needs = DEV_RNR_RETRY)
 {
 	for (int passive = 0; passive < 2; passive++) {
 		struct pair p = busy_pair(FI_EP_MSG);
@@ -81,7 +81,7 @@ static void *sleep_until_error(void *cq)
 	return NULL;
 }
 
-TEST(device_fatal_error_wakes_waiters_and_returns_everything, .tags = SIM)
+TEST(device_fatal_error_wakes_waiters_and_returns_everything, .tags = SIM, .needs = DEV_RNR_RETRY)
 {
 	struct pair connected = busy_pair(FI_EP_MSG), datagrams = busy_pair(FI_EP_DGRAM);
 	struct fid_domain *domain;
@@ -112,7 +112,7 @@ static void lose_the_device(struct peer parent)
 }
 
 /* The kernel holds the deletion until the last user of the device has gone. */
-TEST(device_deleted_under_live_endpoints, .tags = RXE | LAST)
+TEST(device_deleted_under_live_endpoints, .tags = RXE | LAST, .needs = DEV_RNR_RETRY)
 {
 	struct peer user = spawn(lose_the_device);
 
@@ -126,9 +126,9 @@ TEST(queue_slots_are_reclaimed_as_indices_wrap, .tags = SIM | HEAVY)
 {
 	static const size_t depths[] = { 1, 2, 3, 7, 16, 17, 100 };
 
-	for (size_t row = 0; row < COUNT(depths) * COUNT(ep_types); row++) {
+	for (size_t row = 0; row < COUNT(depths) * EP_TYPES; row++) {
 		size_t depth = depths[row / 2];
-		struct pair p = pair_of(ep_types[row % 2], OPTS(.tx_size = depth, .rx_size = depth,
+		struct pair p = pair_of(type_of_row(row), OPTS(.tx_size = depth, .rx_size = depth,
 								.tx_bind = FI_SELECTIVE_COMPLETION));
 
 		note("depth %zu", depth);
@@ -147,7 +147,7 @@ TEST(queue_slots_are_reclaimed_as_indices_wrap, .tags = SIM | HEAVY)
 	}
 }
 
-TEST_BOTH(queue_takes_its_whole_depth_and_recovers_from_full, .tags = SIM)
+TEST_BOTH(queue_takes_its_whole_depth_and_recovers_from_full, .tags = SIM, .needs = DEV_ACKNOWLEDGEMENTS)
 {
 	struct pair p = open_pair(OPTS(.tx_size = 40));
 

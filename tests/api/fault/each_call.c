@@ -185,17 +185,17 @@ TEST(each_call_fails_on_connections, EACH_CALL)
 	fail_each(FI_EP_MSG, false);
 }
 
-TEST(each_call_fails_on_connections_sharing_receives, EACH_CALL)
+TEST(each_call_fails_on_connections_sharing_receives, EACH_CALL, .needs = DEV_SHARED_RECEIVES)
 {
 	fail_each(FI_EP_MSG, true);
 }
 
-TEST(each_call_fails_on_datagrams, EACH_CALL)
+TEST(each_call_fails_on_datagrams, EACH_CALL, .needs = DEV_MULTICAST)
 {
 	fail_each(FI_EP_DGRAM, false);
 }
 
-TEST(each_call_fails_on_datagrams_sharing_receives, EACH_CALL)
+TEST(each_call_fails_on_datagrams_sharing_receives, EACH_CALL, .needs = DEV_MULTICAST | DEV_SHARED_RECEIVES)
 {
 	fail_each(FI_EP_DGRAM, true);
 }

@@ -11,7 +11,7 @@ static struct pair named_pair(const struct opts *opts)
 }
 
 /* fi_endpoint(3): an operation with no context of its own fails with the endpoint's. */
-TEST(fault_failed_inject_has_an_error_entry)
+TEST(fault_failed_inject_has_an_error_entry, .needs = DEV_ACKNOWLEDGEMENTS)
 {
 	for (int with_data = 0; with_data < 2; with_data++) {
 		struct pair p = named_pair(OPTS(.caps = FI_RMA));
@@ -27,7 +27,7 @@ TEST(fault_failed_inject_has_an_error_entry)
 	}
 }
 
-TEST(fault_failed_rma_keeps_its_flags_and_flushes_the_rest)
+TEST(fault_failed_rma_keeps_its_flags_and_flushes_the_rest, .needs = DEV_ACKNOWLEDGEMENTS)
 {
 	enum cause { KEY, BOUNDS, ACCESS, CAUSES };
 

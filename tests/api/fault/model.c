@@ -77,8 +77,8 @@ static void send_message(struct end *end, uint64_t flags, bool injected)
 	uint8_t *cell = side->buf + tx->posted * CELL;
 	size_t len = message_len(end->sent);
 
-	/* A datagram that finds no receive is dropped, which the model does not follow. */
-	if (!w.connected && (int)end->sent >= other(end)->rx.posted)
+	/* The model follows neither a dropped datagram nor an iWARP send that finds no receive. */
+	if (!(w.connected && device_has(DEV_RNR_RETRY)) && (int)end->sent >= other(end)->rx.posted)
 		return;
 	fill(cell, len, end->sent);
 	ssize_t result = injected ? fi_inject(side->ep, cell, len, side->peer) :
@@ -109,7 +109,7 @@ static void settle(struct end *end, const struct fi_cq_err_entry *entry)
 	/* Whatever this entry passes over must have been owed nothing. */
 	for (;; op++) {
 		CHECK(op < &queue->ops[queue->posted]);
-		if (entry->op_context == (op->injected ? (void *)end->side->ep->fid.context : op))
+		if (entry->op_context == (!op->injected ? op : end->side->ep ? end->side->ep->fid.context : NULL))
 			break;
 		CHECK(!op->owed);
 	}
@@ -195,6 +195,11 @@ static uint64_t usable_fence(void)
 	return on_sim() ? FI_FENCE : 0;
 }
 
+static uint64_t usable_data(void)
+{
+	return device_has(DEV_IMMEDIATE_DATA) ? FI_REMOTE_CQ_DATA : 0;
+}
+
 static void step(void)
 {
 	struct end *end = &w.ends[pick(2)];
@@ -204,7 +209,7 @@ static void step(void)
 	if (choice < 30)
 		receive(end);
 	else if (choice < 50)
-		send_message(end, flags | maybe(FI_INJECT) | maybe(FI_REMOTE_CQ_DATA), false);
+		send_message(end, flags | maybe(FI_INJECT) | (maybe(FI_REMOTE_CQ_DATA) & usable_data()), false);
 	else if (choice < 60)
 		send_message(end, 0, true);
 	else if (choice < 72 && w.connected)
@@ -230,10 +235,8 @@ static void finish(void)
 	EVENTUALLY(is_over());
 	w.broken = true;
 	for (struct end *end = w.ends; end < w.ends + 2; end++) {
-		struct fid_ep closed = *end->side->ep;
-
 		CLOSE(end->side->ep);
-		end->side->ep = &closed;
+		end->side->ep = NULL;
 		while (read_cqs(end))
 			continue;
 		for (int i = end->tx.settled; i < end->tx.posted; i++)
@@ -252,7 +255,7 @@ static void bind_counter(struct side *side, struct fid_ep *ep)
 static void play(unsigned seed, int steps)
 {
 	note("seed %u", seed);
-	w = (struct world){ .random = { seed, seed, 0x330e }, .connected = seed % 4 };
+	w = (struct world){ .random = { seed, seed, 0x330e }, .connected = type_of_row(seed % 4 == 0) == FI_EP_MSG };
 	w.selective = pick(2);
 	struct opts opts = { .caps = w.connected ? FI_RMA : 0, .buf_size = RMA_AT + 2000,
 			     .tx_bind = w.selective ? FI_SELECTIVE_COMPLETION : 0 };
@@ -262,7 +265,7 @@ static void play(unsigned seed, int steps)
 	opts.rx_size = 1 + pick(40);
 	opts.cq_size = 1 + pick(8);
 	opts.one_cq = pick(2);
-	opts.srx = !pick(3);
+	opts.srx = shared_if(!pick(3));
 	opts.before_enable = pick(4) ? NULL : bind_counter;
 	struct pair p = w.connected ? msg_pair(&opts) : dgram_pair(&opts);
 	int break_at = w.connected && seed % 2 ? (int)pick(steps) : -1;

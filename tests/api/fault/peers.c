@@ -44,12 +44,12 @@ static void survive_death_in_mid_transfer(bool serving)
 	expect_no_completion(side->txcq);
 }
 
-TEST(peer_server_killed_in_mid_transfer, .tags = RXE)
+TEST(peer_server_killed_in_mid_transfer, .tags = RXE, .needs = DEV_RNR_RETRY)
 {
 	survive_death_in_mid_transfer(false);
 }
 
-TEST(peer_client_killed_in_mid_transfer, .tags = RXE)
+TEST(peer_client_killed_in_mid_transfer, .tags = RXE, .needs = DEV_RNR_RETRY)
 {
 	survive_death_in_mid_transfer(true);
 }
@@ -170,7 +170,7 @@ static void write_and_read_back(struct side *side, struct fi_rma_iov target)
 	CHECK_FILLED(side->buf + target.len, target.len, 5);
 }
 
-TEST(peer_behind_one_percent_loss_gets_every_byte, .tags = PAIR, .timeout = 180)
+TEST(peer_behind_one_percent_loss_gets_every_byte, .tags = PAIR, .timeout = 180, .needs = DEV_RNR_RETRY)
 {
 	struct side *side = msg_with(other_guest, role == SERVER, STREAMING);
 	struct fi_rma_iov target = { (uintptr_t)side->buf, WINDOW * CHUNK, fi_mr_key(side->mr) };

@@ -106,8 +106,8 @@ TEST(resources_of_an_unprivileged_user_suffice, .tags = RXE)
 	const size_t large = 1 << 20;
 
 	become_nobody(64 * 1024);
-	for (size_t i = 0; i < COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i], OPTS(.buf_size = 2048, .rx_size = 64));
+	for (size_t i = 0; i < EP_TYPES; i++) {
+		struct pair p = pair_of(type_of_row(i), OPTS(.buf_size = 2048, .rx_size = 64));
 		struct fid_mr *mr;
 
 		CHECK_EQ(fi_mr_reg(p.a->domain, zeroed(large), large, FI_RECV, 0, 0, 0, &mr, NULL), -FI_ENOMEM);
@@ -119,7 +119,7 @@ TEST(resources_of_an_unprivileged_user_suffice, .tags = RXE)
 TEST(resources_are_offered_with_no_lockable_memory, .tags = RXE)
 {
 	become_nobody(0);
-	for (size_t i = 0; i < COUNT(ep_types); i++)
-		CHECK_STR(get_info(hints_for(ep_types[i], DEFAULTS), NULL, NULL, 0)->fabric_attr->prov_name,
+	for (size_t i = 0; i < EP_TYPES; i++)
+		CHECK_STR(get_info(hints_for(type_of_row(i), DEFAULTS), NULL, NULL, 0)->fabric_attr->prov_name,
 			  provider_name());
 }

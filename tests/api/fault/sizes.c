@@ -49,12 +49,12 @@ TEST(fault_long_message_is_truncated_and_ends_the_connection)
 	static const struct { size_t room, sent; } rows[] = { { 4, 32 }, { 0, 1 }, { 9000, 9001 } };
 
 	for (size_t i = 0; i < 2 * COUNT(rows); i++) {
-		struct pair p = msg_pair(OPTS(.srx = i % 2));
+		struct pair p = msg_pair(OPTS(.srx = shared_if(i % 2)));
 		size_t room = rows[i / 2].room;
 
 		note("row %zu", i);
 		post_short_recv(p.b, room, i > 2);
-		post_send(p.a, 0, rows[i / 2].sent, CTX(2));
+		OK(send_with(p.a, 0, rows[i / 2].sent, CTX(2), FI_TRANSMIT_COMPLETE));
 		CHECK_EQ(expect_cq_error(p.b->rxcq, CTX(1), FI_ETRUNC).flags, FI_MSG | FI_RECV);
 		CHECK_FILLED(p.b->buf + room, 4096, 99);
 		struct fi_cq_err_entry error = next_cq_error(p.a->txcq);
@@ -69,8 +69,9 @@ TEST(fault_long_message_is_truncated_and_ends_the_connection)
 
 TEST(fault_oversized_sends_are_refused)
 {
-	for (size_t i = 0; i < COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i], OPTS(.caps = i ? 0 : FI_RMA));
+	FOR_EACH_TYPE(type) {
+		bool connected = type == FI_EP_MSG;
+		struct pair p = pair_of(type, OPTS(.caps = connected ? FI_RMA : 0));
 		size_t most = p.a->info->ep_attr->max_msg_size, inject = p.a->info->tx_attr->inject_size;
 		/* The last two would pass if the length were cut to 32 bits, or the sum wrapped. */
 		const size_t lens[] = { most + 1, (size_t)UINT32_MAX + 9, SIZE_MAX };
@@ -86,13 +87,13 @@ TEST(fault_oversized_sends_are_refused)
 			CHECK_EQ(send_with(p.a, 0, lens[j], NULL, 0), -FI_EMSGSIZE);
 			CHECK_EQ(fi_sendv(ep, iov, descs, p.a->info->tx_attr->iov_limit > 1 ? 2 : 1, p.a->peer, NULL),
 				 -FI_EMSGSIZE);
-			for (uint64_t op = FI_READ; op <= FI_WRITE && !i; op *= 2)
+			for (uint64_t op = FI_READ; op <= FI_WRITE && connected; op *= 2)
 				CHECK_EQ(rma_with(p.a, p.b, (struct rma){ op, .len = lens[j] }), -FI_EMSGSIZE);
 		}
 		CHECK_EQ(fi_inject(ep, buf, inject + 1, p.a->peer), -FI_EMSGSIZE);
 		CHECK_EQ(fi_injectdata(ep, buf, inject + 1, 1, p.a->peer), -FI_EMSGSIZE);
 		CHECK_EQ(send_with(p.a, 0, inject + 1, NULL, FI_INJECT), -FI_EMSGSIZE);
-		if (!i)
+		if (connected)
 			CHECK_EQ(fi_inject_write(ep, buf, inject + 1, 0, 0, 0), -FI_EMSGSIZE);
 		transfer(p.a, p.b, most < BUF_SIZE ? most : BUF_SIZE);
 	}
@@ -100,8 +101,8 @@ TEST(fault_oversized_sends_are_refused)
 
 TEST(fault_small_cq_loses_nothing)
 {
-	for (size_t i = 0; i < 2 * COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i % 2], OPTS(.cq_size = 8, .srx = i / 2, .one_cq = i / 2));
+	for (size_t i = 0; i < 2 * EP_TYPES; i++) {
+		struct pair p = pair_of(type_of_row(i), OPTS(.cq_size = 8, .srx = shared_if(i / 2), .one_cq = i / 2));
 
 		for (int j = 0; j < 200; j++) {
 			((uint64_t *)p.a->buf)[j] = j;
@@ -144,9 +145,10 @@ TEST(fault_cq_beyond_the_devices_limit_loses_nothing, .profile = "small-cq")
 
 TEST(fault_missing_descriptor_is_refused_at_once)
 {
-	for (size_t i = 0; i < COUNT(ep_types); i++) {
-		struct pair p = pair_of(ep_types[i], OPTS(.caps = i ? 0 : FI_RMA));
-		size_t len = i ? p.a->info->ep_attr->max_msg_size : BUF_SIZE;
+	FOR_EACH_TYPE(type) {
+		bool connected = type == FI_EP_MSG;
+		struct pair p = pair_of(type, OPTS(.caps = connected ? FI_RMA : 0));
+		size_t len = connected ? BUF_SIZE : p.a->info->ep_attr->max_msg_size;
 		struct iovec iov = { p.a->buf, len };
 		void *desc = p.a->desc;
 
@@ -159,7 +161,7 @@ TEST(fault_missing_descriptor_is_refused_at_once)
 		CHECK_EQ(fi_recv(p.a->ep, p.a->buf, len, NULL, FI_ADDR_UNSPEC, NULL), -FI_EINVAL);
 		CHECK_EQ(fi_recvv(p.a->ep, &iov, NULL, 1, FI_ADDR_UNSPEC, NULL), -FI_EINVAL);
 		CHECK_EQ(recv_with(p.a, 0, len, NULL, 0), -FI_EINVAL);
-		if (!i) {
+		if (connected) {
 			CHECK_EQ(rma_with(p.a, p.b, (struct rma){ FI_WRITE, .len = len }), -FI_EINVAL);
 			CHECK_EQ(rma_with(p.a, p.b, (struct rma){ FI_READ, .len = 8 }), -FI_EINVAL);
 		}

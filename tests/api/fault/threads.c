@@ -80,8 +80,8 @@ static void *post_and_read(void *id)
 
 TEST(threads_post_and_read_on_the_same_objects, .tags = HEAVY)
 {
-	for (size_t i = 0; i < 2 * COUNT(ep_types); i++) {
-		p = pair_of(ep_types[i % 2], OPTS(.threading = FI_THREAD_SAFE, .srx = i / 2, .tx_size = 16,
+	for (size_t i = 0; i < 2 * EP_TYPES; i++) {
+		p = pair_of(type_of_row(i), OPTS(.threading = FI_THREAD_SAFE, .srx = shared_if(i / 2), .tx_size = 16,
 						  .wait = FI_WAIT_UNSPEC));
 		traffic = (struct traffic){ .total = on_sim() ? MOST_MESSAGES : 2000 };
 		for (int j = 0; j < CREDITS; j++)
@@ -132,7 +132,7 @@ TEST_BOTH(threads_open_and_close_endpoints_on_one_cq, .tags = HEAVY)
 
 static void *open_everything(void *id)
 {
-	struct pair own = pair_of(ep_types[(intptr_t)id % 2], OPTS(.threading = FI_THREAD_DOMAIN));
+	struct pair own = pair_of(type_of_row((intptr_t)id), OPTS(.threading = FI_THREAD_DOMAIN));
 
 	transfer(own.a, own.b, 100);
 	return NULL;
@@ -151,7 +151,7 @@ static void *notice_the_end(void *unused)
 }
 
 /* The EQ may be read by a second thread at any threading level, as rxm does. */
-TEST(threads_end_a_connection_under_posts, .tags = HEAVY)
+TEST(threads_end_a_connection_under_posts, .tags = HEAVY, .needs = DEV_RNR_RETRY)
 {
 	for (int round = 0; round < (on_sim() ? 200 : 20); round++) {
 		int sends = 0, receives = 0;

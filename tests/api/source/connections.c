@@ -193,7 +193,7 @@ static struct pair open_star(struct fid_ep **masters, struct fid_ep **workers, s
 	return p;
 }
 
-TEST(connections_keep_their_order_on_one_pair_of_cqs)
+TEST(connections_keep_their_order_on_one_pair_of_cqs, .needs = DEV_RNR_RETRY)
 {
 	struct fid_ep *masters[WORKERS], *workers[WORKERS];
 	struct pair p = open_star(masters, workers, WORKERS);
@@ -218,7 +218,7 @@ static void survive_the_last_workers_end(struct pair p, struct fid_ep **masters,
 	expect_no_event(p.b->eq);
 }
 
-TEST(connections_outlive_a_peer_that_closes)
+TEST(connections_outlive_a_peer_that_closes, .needs = DEV_RNR_RETRY)
 {
 	struct fid_ep *masters[WORKERS], *workers[WORKERS];
 	struct pair p = open_star(masters, workers, WORKERS);
@@ -234,7 +234,7 @@ static void connect_and_idle(struct peer master)
 	pause();
 }
 
-TEST(connections_outlive_a_peer_that_is_killed, .tags = RXE)
+TEST(connections_outlive_a_peer_that_is_killed, .tags = RXE, .needs = DEV_RNR_RETRY)
 {
 	struct peer doomed = spawn(connect_and_idle);
 	struct fid_ep *masters[WORKERS], *workers[WORKERS];

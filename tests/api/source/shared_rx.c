@@ -203,7 +203,10 @@ TEST(srx_error_names_its_connection_and_spares_the_rest)
 	post_recv(hub.server, 0, 4, CTX(0));
 	OK(fi_send(hub.links[1].client, hub.client->buf, 32, hub.client->desc, 0, CTX(9)));
 	CHECK_EQ(expect_failed_endpoint(hub.server->rxcq, CTX(0), FI_ETRUNC), hub.links[1].server);
-	CHECK_EQ(next_cq_error(hub.client->txcq).op_context, CTX(9));
+	if (device_has(DEV_ACKNOWLEDGEMENTS))
+		CHECK_EQ(next_cq_error(hub.client->txcq).op_context, CTX(9));
+	else
+		expect_completion(hub.client->txcq, CTX(9));
 	deliver(&hub, 0, 1);
 	CHECK_EQ(expect_endpoint(hub.server->rxcq, CTX(1)), hub.links[0].server);
 }
