@@ -1,0 +1,215 @@
+/* Memory: a CQ that goes unread holds its senders back, and closing gives back what opening took. */
+#include <sys/resource.h>
+
+#include "heap.h"
+#include "traffic.h"
+
+#define HEADROOM (3 << 20)
+
+static struct rlimit usual;
+
+/* As ulimit -v, a little above what the process has now. */
+static void limit_address_space(void)
+{
+	FILE *statm = fopen("/proc/self/statm", "r");
+	unsigned long pages;
+
+	CHECK_EQ(fscanf(statm, "%lu", &pages), 1);
+	fclose(statm);
+	OK(getrlimit(RLIMIT_AS, &usual));
+	OK(setrlimit(RLIMIT_AS, &(struct rlimit){ pages * getpagesize() + HEADROOM, usual.rlim_max }));
+}
+
+enum flood { SENDS, RECEIVES, SHARED_RECEIVES, COUNTED_RECEIVES, LATE_RECEIVES };
+
+static struct fid_cntr *counter;
+
+static void count_receives(struct side *side, struct fid_ep *ep)
+{
+	OK(fi_ep_bind(ep, &(counter = open_cntr(side, FI_WAIT_NONE))->fid, FI_RECV));
+}
+
+/* One more entry for the CQ that goes unread, unless the post is refused. The other CQ is read. */
+static ssize_t add_entry(struct pair p, enum flood flood, int number)
+{
+	ssize_t result;
+
+	if (flood == SENDS) {
+		if ((result = send_with(p.a, 0, 8, CTX(number), 0)))
+			return result;
+		expect_completion(p.b->rxcq, NULL);
+		post_recv(p.b, 0, 8, NULL);
+		return 0;
+	}
+	result = fi_recv(p.b->srx ? p.b->srx : p.b->ep, p.b->buf, 8, p.b->desc, 0, CTX(number));
+	if (!result && flood != LATE_RECEIVES)
+		OK(fi_inject(p.a->ep, "payload", 8, p.a->peer));
+	if (flood == COUNTED_RECEIVES)
+		fi_cntr_read(counter);
+	return result;
+}
+
+static void flood_unread(struct pair (*open_pair)(const struct opts *), enum flood flood)
+{
+	struct pair p = open_pair(OPTS(.srx = flood == SHARED_RECEIVES,
+				       .before_enable = flood == COUNTED_RECEIVES ? count_receives : NULL));
+	struct side *side = flood == SENDS ? p.a : p.b;
+	struct fid_cq *cq = flood == SENDS ? side->txcq : side->rxcq;
+
+	if (flood == SENDS)
+		post_recv(p.b, 0, 8, NULL);
+	if (flood == LATE_RECEIVES)
+		OK(fi_shutdown(p.b->ep, 0));
+	limit_address_space();
+	/* The second time, the endpoint closes with the CQ still full. */
+	for (int closes = 0; closes < 2; closes++) {
+		ssize_t result;
+		int posted = 0;
+
+		while (!(result = add_entry(p, flood, posted)))
+			CHECK_LE(++posted, 10 * HEADROOM / 8);
+		CHECK_EQ(result, -FI_EAGAIN);
+		CHECK_GE(posted, side->info->rx_attr->size);
+		if (closes)
+			CLOSE(side->ep);
+		for (int i = 0; i < posted; i++) {
+			struct fi_cq_err_entry outcome = next_outcome(cq);
+
+			CHECK_EQ(outcome.op_context, CTX(i));
+			CHECK_EQ(outcome.err, flood == LATE_RECEIVES ? FI_ECANCELED : 0);
+		}
+		CHECK_EQ(fi_cq_read(cq, NULL, 0), -FI_EAGAIN);
+	}
+	OK(setrlimit(RLIMIT_AS, &usual));
+}
+
+TEST_BOTH(unread_cq_holds_back_sends, .tags = SIM | HEAVY)
+{
+	flood_unread(open_pair, SENDS);
+}
+
+TEST_BOTH(unread_cq_holds_back_receives, .tags = SIM | HEAVY)
+{
+	flood_unread(open_pair, RECEIVES);
+}
+
+TEST_BOTH(unread_cq_holds_back_shared_receives, .tags = SIM | HEAVY)
+{
+	flood_unread(open_pair, SHARED_RECEIVES);
+}
+
+TEST_BOTH(unread_cq_holds_back_counted_receives, .tags = SIM | HEAVY)
+{
+	flood_unread(open_pair, COUNTED_RECEIVES);
+}
+
+TEST(unread_cq_holds_back_late_receives, .tags = SIM | HEAVY)
+{
+	flood_unread(msg_pair, LATE_RECEIVES);
+}
+
+/* Leaves the process no memory at all. The result is the list of what that took. */
+static void **take_all_memory(void)
+{
+	void **list = NULL;
+
+	limit_address_space();
+	for (size_t size = 1 << 20; size >= sizeof(void *); size = size > 1024 ? size / 2 : size - 8)
+		for (void **block; (block = malloc(size)); list = block)
+			*block = list;
+	return list;
+}
+
+static void give_back(void **list)
+{
+	for (void **next; list; list = next) {
+		next = *list;
+		free(list);
+	}
+	OK(setrlimit(RLIMIT_AS, &usual));
+}
+
+/* A full queue and a counter each move completions into memory that the CQ does not have. */
+TEST_BOTH(completions_wait_while_there_is_no_memory, .tags = SIM | HEAVY)
+{
+	struct pair p = open_pair(OPTS(.tx_size = 8, .before_enable = count_receives));
+	struct fi_cq_err_entry outcome;
+	int sent = 0, sends = 0, receives = 0;
+
+	for (int i = 0; i < 100; i++)
+		post_recv(p.b, 0, 8, CTX(i));
+	void **taken = take_all_memory();
+
+	while (sent < 100 && !send_with(p.a, 0, 8, CTX(sent), 0))
+		sent++;
+	fi_cntr_read(counter);
+	while (poll_outcome(p.a->txcq, &outcome))
+		CHECK_EQ(outcome.op_context, CTX(sends++));
+	while (poll_outcome(p.b->rxcq, &outcome))
+		CHECK_EQ(outcome.op_context, CTX(receives++));
+	give_back(taken);
+	CHECK_GE(sent, 8);
+	expect_outcomes(p.a->txcq, sends, sent - sends);
+	expect_outcomes(p.b->rxcq, receives, sent - receives);
+	CHECK_EQ(fi_cntr_read(counter), sent);
+}
+
+#define PEAK 200
+
+/* The heap includes the simulated NIC's queues. */
+static void rise_and_fall(struct pair p)
+{
+	struct fid_ep *eps[PEAK];
+	uint64_t cqs = simnic()->live(SIMNIC_CQ);
+	int64_t before = heap().bytes;
+
+	for (int i = 0; i < PEAK; i++) {
+		eps[i] = enabled_ep(p.b, p.b->info, NULL);
+		for (int j = 0; j < 50; j++)
+			OK(fi_recv(eps[i], p.b->buf, 8, p.b->desc, 0, CTX(50 * i + j)));
+	}
+	int64_t grown = heap().bytes - before;
+
+	for (int i = 0; i < PEAK; i++)
+		CLOSE(eps[i]);
+	expect_outcomes(p.b->rxcq, 0, 50 * PEAK);
+	transfer(p.a, p.b, 8);
+	transfer(p.b, p.a, 8);
+	CHECK_EQ(polls_of_an_empty_read(p.b->rxcq), 1);
+	CHECK_EQ(polls_of_an_empty_read(p.b->txcq), 1);
+	CHECK_LE(simnic()->live(SIMNIC_CQ), cqs);
+	CHECK_LE(heap().bytes - before, grown / 20);
+}
+
+TEST_BOTH(peak_of_endpoints_leaves_nothing_behind, .tags = SIM | HEAVY)
+{
+	rise_and_fall(open_pair(DEFAULTS));
+}
+
+TEST_BOTH(peak_of_device_cqs_leaves_nothing_behind, .tags = HEAVY, .profile = "small-cq")
+{
+	rise_and_fall(open_pair(DEFAULTS));
+}
+
+/* The endpoint that stays is on the newest device CQ, with entries unread as the others go. */
+TEST_BOTH(device_cqs_go_from_under_the_last_endpoint, .profile = "small-cq")
+{
+	struct pair p = open_pair(OPTS(.rx_size = 600, .wait = FI_WAIT_FD));
+	struct fid *cq = &p.b->rxcq->fid;
+	struct fid_ep *older[5];
+
+	for (size_t i = 0; i < COUNT(older); i++) {
+		older[i] = p.b->ep;
+		/* Each device CQ is left with an entry, and with a notification that nobody took. */
+		fi_trywait(p.b->fabric, &cq, 1);
+		post_recv(p.b, 0, 8, CTX(1));
+		send_byte(p.a, p.a->ep, p.a->peer, 1);
+		replace_endpoints(p);
+	}
+	for (size_t i = 0; i < COUNT(older); i++)
+		CLOSE(older[i]);
+	for (size_t i = 0; i < COUNT(older); i++)
+		expect_completion(p.b->rxcq, CTX(1));
+	transfer(p.a, p.b, 8);
+	CHECK_EQ(polls_of_an_empty_read(p.b->rxcq), 1);
+}
