@@ -59,7 +59,7 @@ impl Engine {
         let registry = &self.domain.registry;
         let bytes = |target: &RemoteIov| target.len as usize * size;
         for target in targets.iter().skip(1) {
-            registry.with_target(target.key, target.address, bytes(target), access, drop)?;
+            registry.with_target(target.key, target.address, bytes(target), access, |_| ())?;
         }
         results.try_reserve_exact(len)?;
         results.resize(len, 0);
