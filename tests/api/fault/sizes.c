@@ -155,7 +155,8 @@ TEST(fault_missing_descriptor_is_refused_at_once)
 		p.a->desc = NULL;
 		CHECK_EQ(fi_send(p.a->ep, p.a->buf, len, NULL, p.a->peer, NULL), -FI_EINVAL);
 		CHECK_LOG("regist");
-		CHECK_EQ(fi_senddata(p.a->ep, p.a->buf, len, NULL, 1, p.a->peer, NULL), -FI_EINVAL);
+		if (device_has(DEV_IMMEDIATE_DATA))
+			CHECK_EQ(fi_senddata(p.a->ep, p.a->buf, len, NULL, 1, p.a->peer, NULL), -FI_EINVAL);
 		CHECK_EQ(fi_sendv(p.a->ep, &iov, NULL, 1, p.a->peer, NULL), -FI_EINVAL);
 		CHECK_EQ(send_with(p.a, 0, len, NULL, 0), -FI_EINVAL);
 		CHECK_EQ(fi_recv(p.a->ep, p.a->buf, len, NULL, FI_ADDR_UNSPEC, NULL), -FI_EINVAL);
