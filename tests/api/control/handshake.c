@@ -184,11 +184,17 @@ static void set_guest_link(bool up)
 		shell("ip address replace %s/64 dev $RUSTVERBS_TEST_NETDEV", test_addr6());
 }
 
+static void dial_on_the_guest_link(struct peer parent)
+{
+	(void)parent;
+	CHECK(dial_while_flapping(set_guest_link) || !on_iwarp());
+}
+
 TEST(flap_of_a_kernel_link_leaves_each_attempt_one_event, .tags = RXE | LAST, .timeout = 120)
 {
-	/* Soft-RoCE's connection manager can fall silent for good, so the device is made anew. */
-	note("connected afterwards: %d", dial_while_flapping(set_guest_link));
-	close_all();
+	join(spawn(dial_on_the_guest_link));
+	/* Soft-RoCE's connection manager can fall silent for good, so the device is made anew. That
+	 * waits for every process that has used it to end. */
 	shell("rdma link delete $RUSTVERBS_TEST_DEVICE && rdma link add $RUSTVERBS_TEST_DEVICE "
 	      "type $RUSTVERBS_GUEST_DEVICE netdev $RUSTVERBS_TEST_NETDEV");
 }
