@@ -11,6 +11,9 @@ struct flow_control {
 				 ssize_t (*handler)(struct fid_ep *ep, uint64_t credits));
 };
 
+/* rxm's mark on a message that grants credits. */
+#define PRIORITY (FI_MAJOR(fi_version()) == 1 ? 1ULL << 22 : 1ULL << 62)
+
 static struct fid_ep *granter;
 static uint64_t granted;
 static ssize_t handler_result;
@@ -65,8 +68,8 @@ TEST(credits_limit_what_takes_a_receive, .tags = BASIC)
 	OK(rma_with(p.a, p.b, (struct rma){ FI_READ, .len = 8 }));
 
 	/* One more is kept back for the message that grants credits. */
-	OK(send_with(p.a, 0, 8, NULL, FI_PRIORITY));
-	CHECK_EQ(send_with(p.a, 0, 8, NULL, FI_PRIORITY), -FI_EAGAIN);
+	OK(send_with(p.a, 0, 8, NULL, PRIORITY));
+	CHECK_EQ(send_with(p.a, 0, 8, NULL, PRIORITY), -FI_EAGAIN);
 	flow->add_credits(p.a->ep, 5);
 	expect_credits(p.a, 4);
 	if (p.a->info->domain_attr->cq_data_size) {
