@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use super::os::cancel;
 use super::sys;
 use crate::base::log::{LOGGER, Level, Logger, Subsystem};
 
@@ -25,9 +26,9 @@ impl Logger for Provider {
     fn write(&self, level: Level, subsystem: Subsystem, module: &CStr, line: u32, text: &CStr) {
         let (format, module, text) = (c"%s\n".as_ptr(), module.as_ptr(), text.as_ptr());
         // SAFETY: the provider is valid, and the format takes exactly the string that follows it.
-        unsafe {
+        cancel::disabled(|| unsafe {
             sys::fi_log(self.0 as _, level as _, subsystem as _, module, line as _, format, text);
-        }
+        });
     }
 }
 

@@ -59,8 +59,12 @@ pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Resul
 /// # Safety
 /// `text` is NULL or terminated.
 pub unsafe fn read_text(text: *const c_char) -> Option<String> {
+    /// Longer than any name. Text that is cut ends in a character that no name has.
+    const MOST: usize = 4096;
     // SAFETY: the caller's promise.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+    let bytes = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })?.to_bytes();
+    let kept = String::from_utf8_lossy(&bytes[..bytes.len().min(MOST)]);
+    Some(if bytes.len() > MOST { format!("{kept}\0") } else { kept.into_owned() })
 }
 
 /// Copies as much of `bytes` as `*len` allows, and sets `*len` to the whole length. Says whether

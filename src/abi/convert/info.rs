@@ -8,7 +8,7 @@ use std::ptr::{self, NonNull};
 use std::{mem, slice};
 
 use super::args::array;
-pub use super::args::read_text;
+use super::args::read_text;
 use super::{malloc, nic};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;

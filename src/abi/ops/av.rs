@@ -3,16 +3,20 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
-use crate::abi::convert::args::{Out, array, copy_out, copy_text, input, null, require_no_flags};
-use crate::abi::convert::handle::{self, Object, Table, count, guard, object, status};
-use crate::abi::convert::info::{read_address, read_text};
+use crate::abi::convert::args::{
+    Out, array, copy_out, copy_text, input, null, read_text, require_no_flags,
+};
+use crate::abi::convert::handle::{self, Object, Table, count, downcast, guard, object, status};
+use crate::abi::convert::info::read_address;
 use crate::abi::convert::unsupported::{base_ops, enosys};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
+use crate::ffi::os::cancel;
 use crate::ffi::sys;
 use crate::info::{self, EpType};
 use crate::object::av::{Av, sequence};
 use crate::object::domain::Domain;
+use crate::object::eq::event::Body;
 use crate::proto::addr::{Address, SockAddr, UdAddr};
 
 // SAFETY: `fid_av` starts with a `struct fid`.
@@ -24,7 +28,8 @@ unsafe impl Object for Arc<Av> {
     }
 }
 
-pub static FID_OPS: Table<sys::fi_ops> = Table(base_ops::<Arc<Av>>());
+pub static FID_OPS: Table<sys::fi_ops> =
+    Table(sys::fi_ops { bind: Some(bind), ..base_ops::<Arc<Av>>() });
 
 /// The table as libfabric 1.20 extends it.
 #[repr(C)]
@@ -73,12 +78,21 @@ pub unsafe extern "C" fn open(
     })
 }
 
-/// Inserts `total` addresses, and returns how many went in.
+unsafe extern "C" fn bind(av: *mut sys::fid, other: *mut sys::fid, flags: u64) -> c_int {
+    // SAFETY: `av` is open, and `other` is NULL or open.
+    status(|| unsafe {
+        require_no_flags(flags)?;
+        let refusal = || refuse!(FI_LOG_AV, Error::INVAL, "an AV binds only to one of our EQs");
+        object::<Arc<Av>>(av.cast()).bind(downcast(other, &super::eq::FID_OPS).ok_or_else(refusal)?)
+    })
+}
+
+/// Inserts `total` addresses, and returns how many went in, or else 0 and reports that to an EQ.
 ///
 /// # Safety
 /// `av` is open. `entries`, and with `FI_SYNC_ERR` `context`, are NULL or hold `total` elements.
 unsafe fn insert_each(
-    av: Fid,
+    fid: Fid,
     total: Option<usize>,
     entries: *mut sys::fi_addr_t,
     flags: u64,
@@ -94,24 +108,32 @@ unsafe fn insert_each(
         if total > 0 && errors.is_some_and(|errors| errors.is_null()) {
             return Err(null("with FI_SYNC_ERR, context"));
         }
-        let (av, with_ids) = (object::<Arc<Av>>(av), flags & sys::FI_AV_USER_ID != 0);
+        let (av, with_ids) = (object::<Arc<Av>>(fid), flags & sys::FI_AV_USER_ID != 0);
         if with_ids {
             av.require_ids_on_insert()?;
             array(entries, total, "with FI_AV_USER_ID, fi_addr")?;
         }
-        let mut inserted = 0;
-        for index in 0..total {
-            let id = with_ids.then(|| entries.add(index).read());
-            let result = insert(av, index, id);
-            inserted += usize::from(result.is_ok());
+        let eq = av.eq()?;
+        let event = |data, error| Body::Inserted { context: context as usize, data, error };
+        let insert_one = |index| {
+            let result = insert(av, index, with_ids.then(|| entries.add(index).read()));
             if !entries.is_null() {
                 entries.add(index).write(result.unwrap_or(sys::FI_ADDR_NOTAVAIL));
             }
             if let Some(errors) = errors {
                 errors.add(index).write(result.map_or_else(Error::number, |_| 0));
             }
+            if let (Err(error), Some(eq)) = (result, &eq) {
+                // Without memory for this entry, the last one's count still shows the failure.
+                let _ = eq.post(fid.addr(), || event(index, Some(error)));
+            }
+            usize::from(result.is_ok())
+        };
+        let inserted = (0..total).map(insert_one);
+        match &eq {
+            Some(eq) => eq.post(fid.addr(), || event(inserted.sum(), None)).map(|()| 0),
+            None => Ok(inserted.sum()),
         }
-        Ok(inserted)
     }) as c_int
 }
 
@@ -168,7 +190,7 @@ unsafe extern "C" fn insertsym(
         return status(|| Err(null("node, like service,")));
     }
     // SAFETY: the arguments are as fi_av(3) describes them.
-    unsafe {
+    cancel::disabled(|| unsafe {
         insert_each(av, nodes.checked_mul(services), entries, flags, context, |av, index, id| {
             let nth =
                 |name, step| read_text(name).map(|name| sequence::advance(&name, step)).transpose();
@@ -177,7 +199,7 @@ unsafe extern "C" fn insertsym(
             let (node, service) = (node.as_deref(), service.as_deref());
             av.insert(&info::resolve(av.kind(), port, info.addr_format, node, service)?, id)
         })
-    }
+    })
 }
 
 unsafe extern "C" fn remove(

@@ -18,7 +18,7 @@ use crate::ffi::os::cancel;
 use crate::ffi::sys;
 use crate::object::eq::Eq;
 use crate::object::eq::event::{Body, Event};
-use crate::transport::sink::Cause;
+use crate::transport::sink::{Cause, Failure};
 
 shared_objects!(Eq => sys::fid_eq);
 
@@ -97,7 +97,11 @@ impl Destination {
         let fid = event.fid as *mut sys::fid;
         let connection = |info| sys::fi_eq_cm_entry { fid, info, data: Default::default() };
         match &mut event.body {
-            Body::Error(_) => Err(Error::AVAIL),
+            Body::Error(_) | Body::Inserted { error: Some(_), .. } => Err(Error::AVAIL),
+            &mut Body::Inserted { context, data, .. } => {
+                let entry = sys::fi_eq_entry { fid, context: context as _, data: data as u64 };
+                self.fill(sys::FI_AV_COMPLETE, || Ok(entry), &[])
+            }
             Body::Connected(data) => {
                 self.fill(sys::FI_CONNECTED, || Ok(connection(ptr::null_mut())), data)
             }
@@ -172,13 +176,15 @@ unsafe extern "C" fn readerr(
         }
         let eq = object::<Arc<Eq>>(fid);
         eq.read(flags != 0, false, |event| {
-            let Body::Error(failure) = &event.body else { return Err(Error::AGAIN) };
             let fid = event.fid as *mut sys::fid;
-            out.cast::<sys::fi_eq_entry>().write(sys::fi_eq_entry {
-                fid,
-                context: (*fid).context,
-                data: 0,
-            });
+            let (failure, context, data) = match event.body {
+                Body::Error(ref failure) => (failure.clone(), (*fid).context, 0),
+                Body::Inserted { context, data, error: Some(error) } => {
+                    (Failure::system(error), context as _, data as u64)
+                }
+                _ => return Err(Error::AGAIN),
+            };
+            out.cast::<sys::fi_eq_entry>().write(sys::fi_eq_entry { fid, context, data });
             (*out).err = failure.error.number();
             (*out).prov_errno = failure.cause.0;
             let lent = &mut eq.lent.lock()[..failure.data.len()];

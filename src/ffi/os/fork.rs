@@ -6,8 +6,10 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use once_cell::race::OnceBox;
 
 /// How many forks lie between this process and the one that loaded the provider.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
@@ -103,29 +105,18 @@ impl<T: AsRawFd> Drop for Private<T> {
     }
 }
 
-/// A static that starts afresh in a forked child, where the parent's may be locked for ever.
-pub struct PerProcess<T: Sync>(AtomicPtr<(Origin, T)>);
+/// A static that starts afresh in a forked child, where the parent's may be locked for ever. It is
+/// a list with a value for each ancestor that used it.
+pub struct PerProcess<T>(OnceBox<(Origin, T, PerProcess<T>)>);
 
-impl<T: Default + Sync> PerProcess<T> {
+impl<T: Default> PerProcess<T> {
     pub const fn new() -> Self {
-        Self(AtomicPtr::new(std::ptr::null_mut()))
+        Self(OnceBox::new())
     }
 
-    pub fn get(&'static self) -> &'static T {
-        loop {
-            let current = self.0.load(Ordering::Acquire);
-            // SAFETY: a published value is never freed.
-            if let Some((origin, value)) = unsafe { current.as_ref() }
-                && origin.is_here()
-            {
-                return value;
-            }
-            let fresh = Box::into_raw(Box::new((Origin::here(), T::default())));
-            if self.0.compare_exchange(current, fresh, Ordering::AcqRel, Ordering::Acquire).is_err()
-            {
-                // SAFETY: another thread was first, so this box was never published.
-                drop(unsafe { Box::from_raw(fresh) });
-            }
-        }
+    pub fn get(&self) -> &T {
+        let fresh = || Box::new((Origin::here(), T::default(), Self::new()));
+        let (origin, value, later) = self.0.get_or_init(fresh);
+        if origin.is_here() { value } else { later.get() }
     }
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use super::{Pd, created, destroy};
 use crate::base::error::Result;
 use crate::base::slots::Slots;
+use crate::ffi::os::cancel;
 use crate::ffi::sys;
 
 /// Where a datagram goes: an address handle, by its address, and a QP number. Only
@@ -77,8 +78,9 @@ impl<T> AddressHandles<T> {
 
     pub fn create(&mut self, mut attr: sys::ibv_ah_attr, value: T) -> Result<u32> {
         // SAFETY: the PD is open, and `attr` holds no pointers.
-        let handle =
-            AddressHandle(created(|| unsafe { sys::ibv_create_ah(self.pd.raw(), &mut attr) })?);
+        let create = || created(|| unsafe { sys::ibv_create_ah(self.pd.raw(), &mut attr) });
+        // On RoCE it waits for the neighbour's address.
+        let handle = AddressHandle(cancel::disabled(create)?);
         self.handles.insert((handle, value))
     }
 

@@ -4,10 +4,12 @@
 //! starts and as it ends, and a reader that any change overlapped tries again.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, fence};
+
+use once_cell::race::OnceBox;
 
 use super::duplicates::Duplicates;
-use super::growing::Growing;
+use crate::base::alloc::try_box;
 use crate::base::error::Result;
 use crate::base::wrapping::WrappingArray;
 use crate::proto::addr::Key;
@@ -64,8 +66,12 @@ fn probe(cells: &Cells, key: Key) -> (u32, Option<u32>) {
     }
 }
 
+#[derive(Default)]
 pub struct Index {
-    cells: Growing<Cell>,
+    /// The table at each size that it has had. The old ones stay, since a reader may still be in
+    /// one; as sizes double, they take no more memory than the newest.
+    tables: [OnceBox<Cells>; 32],
+    newest: AtomicUsize,
     started: AtomicU64,
     ended: AtomicU64,
 }
@@ -79,17 +85,33 @@ pub struct Writer {
 
 impl Index {
     /// So that a few senders rarely collide.
-    const FEWEST_CELLS: usize = 256;
+    const FEWEST_BITS: usize = 8;
 
-    pub fn new() -> Self {
-        Self { cells: Growing::new(), started: AtomicU64::new(0), ended: AtomicU64::new(0) }
+    #[inline(always)]
+    fn cells(&self) -> Option<&Cells> {
+        self.tables[self.newest.load(Acquire) % 32].get()
+    }
+
+    /// The table, with room for one more than `keys`.
+    fn reserve(&self, keys: usize) -> Result<&Cells> {
+        let old = self.cells();
+        if let Some(cells) = old.filter(|cells| cells.as_slice().len() > 2 * keys + 2) {
+            return Ok(cells);
+        }
+        let size = self.newest.load(Relaxed).max(Self::FEWEST_BITS - 1) + 1;
+        let new = self.tables[size].get_or_try_init(|| try_box(Cells::new(1 << size)?))?;
+        for item in old.iter().flat_map(|old| old.as_slice()).filter_map(Cell::load) {
+            new[probe(new, item.0).0].store(item);
+        }
+        self.newest.store(size, Release);
+        Ok(new)
     }
 
     /// The entry under `key` if it is in its first cell, as most are.
     #[inline(always)]
     pub fn try_find(&self, key: Key) -> Option<u32> {
         let before = self.ended.load(Acquire);
-        let cell = &self.cells.get()[hash(key) as u32];
+        let cell = &self.cells()?[hash(key) as u32];
         let entry = cell.has(key).then(|| cell.entry.load(Relaxed))?.checked_sub(1)?;
         self.is_unchanged(before).then_some(entry)
     }
@@ -98,7 +120,7 @@ impl Index {
     pub fn find(&self, key: Key) -> Option<u32> {
         loop {
             let before = self.ended.load(Acquire);
-            let (_, entry) = probe(self.cells.get(), key);
+            let (_, entry) = probe(self.cells()?, key);
             if self.is_unchanged(before) {
                 return entry;
             }
@@ -121,12 +143,7 @@ impl Index {
     }
 
     pub fn insert(&self, writer: &mut Writer, key: Key, entry: u32) -> Result<()> {
-        self.cells.reserve((2 * writer.keys + 3).max(Self::FEWEST_CELLS), |old, new| {
-            old.iter()
-                .filter_map(Cell::load)
-                .for_each(|item| new[probe(new, item.0).0].store(item));
-        })?;
-        let cells = self.cells.get();
+        let cells = self.reserve(writer.keys)?;
         match probe(cells, key) {
             (_, Some(oldest)) => writer.duplicates.add(key, oldest, entry)?,
             (position, None) => {
@@ -139,7 +156,8 @@ impl Index {
 
     /// Does nothing if `entry` is not under `key`.
     pub fn remove(&self, writer: &mut Writer, key: Key, entry: u32) {
-        let (cells, next) = (self.cells.get(), writer.duplicates.remove(key, entry));
+        let Some(cells) = self.cells() else { return };
+        let next = writer.duplicates.remove(key, entry);
         let (mut hole, oldest) = probe(cells, key);
         if oldest != Some(entry) {
             return;
@@ -181,17 +199,18 @@ mod tests {
     #[test]
     fn runs_stay_short_for_the_addresses_of_a_cluster() {
         for qps in [1, 64, 100_000] {
-            let (index, writer) = (Index::new(), &mut Writer::default());
+            let (index, writer) = (Index::default(), &mut Writer::default());
             let keys = || (0..100_000).map(|n| key(n / qps, 17 + n % qps));
             keys().zip(0..).for_each(|(key, entry)| index.insert(writer, key, entry).unwrap());
-            let distance = |key| probe(index.cells.get(), key).0.wrapping_sub(hash(key) as u32);
+            let distance =
+                |key| probe(index.cells().unwrap(), key).0.wrapping_sub(hash(key) as u32);
             assert!(keys().map(distance).sum::<u32>() < 50_000, "{qps} QPs a host");
         }
     }
 
     #[test]
     fn a_reader_always_finds_a_key_that_stays() {
-        let (index, writer) = (Index::new(), &mut Writer::default());
+        let (index, writer) = (Index::default(), &mut Writer::default());
         index.insert(writer, key(0, 0), 7).unwrap();
         std::thread::scope(|scope| {
             let changing = scope.spawn(|| {
@@ -212,7 +231,7 @@ mod tests {
         /// Each step removes its entry if that is there, and inserts it otherwise.
         #[test]
         fn agrees_with_a_list(steps in vec((0..40_u32, 0..24_u32), 0..200)) {
-            let (index, writer, mut model) = (Index::new(), &mut Writer::default(), Vec::new());
+            let (index, writer, mut model) = (Index::default(), &mut Writer::default(), Vec::new());
             for (entry, host) in steps {
                 if let Some(at) = model.iter().position(|&(other, _)| other == entry) {
                     index.remove(writer, key(model.remove(at).1, 1), entry);

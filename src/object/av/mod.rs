@@ -6,7 +6,6 @@
 
 mod datagrams;
 mod duplicates;
-mod growing;
 mod handles;
 mod index;
 mod routes;
@@ -30,6 +29,7 @@ use crate::ffi::sys::{self, FI_ADDR_NOTAVAIL, fi_addr_t};
 use crate::ffi::verbs::address_handle::Route;
 use crate::info::EpType;
 use crate::object::domain::Domain;
+use crate::object::eq::Eq;
 use crate::proto::addr::{Address, Key, SockAddr, UdAddr};
 
 pub struct Av {
@@ -41,6 +41,8 @@ pub struct Av {
     kind: OnceLock<EpType>,
     /// It was opened with `FI_AV_USER_ID`, so an address has no source until it is given one.
     has_user_ids: bool,
+    /// If it was opened with `FI_EVENT`, the EQ that is bound to it.
+    eq: Option<OnceLock<Arc<Eq>>>,
     datagrams: Mutex<Datagrams>,
     sockets: Mutex<Sockets>,
     pub domain: Arc<Domain>,
@@ -96,22 +98,20 @@ impl Av {
         if attr.type_ > sys::FI_AV_TABLE {
             return Err(refuse!(FI_LOG_AV, Error::INVAL, "{} is no type of AV", attr.type_));
         }
-        if !attr.name.is_null() || attr.flags & (sys::FI_EVENT | sys::FI_READ) != 0 {
-            return Err(refuse!(FI_LOG_AV, Error::NOSYS, "an AV takes no name and no FI_EVENT"));
+        if !attr.name.is_null() || attr.flags & sys::FI_READ != 0 {
+            return Err(refuse!(FI_LOG_AV, Error::NOSYS, "an AV cannot be shared by name"));
         }
-        if attr.flags & !(sys::FI_SYMMETRIC | sys::FI_AV_USER_ID) != 0 {
-            return Err(refuse!(
-                FI_LOG_AV,
-                Error::BADFLAGS,
-                "an AV takes only FI_SYMMETRIC and FI_AV_USER_ID"
-            ));
+        let unknown = attr.flags & !(sys::FI_SYMMETRIC | sys::FI_EVENT | sys::FI_AV_USER_ID);
+        if unknown != 0 {
+            return Err(refuse!(FI_LOG_AV, Error::BADFLAGS, "an AV takes no flag {unknown:#x}"));
         }
         let av = Self {
             routes: Routes::new(),
-            index: Index::new(),
+            index: Index::default(),
             version: AtomicU64::new(0),
             kind: OnceLock::new(),
             has_user_ids: attr.flags & sys::FI_AV_USER_ID != 0,
+            eq: (attr.flags & sys::FI_EVENT != 0).then(OnceLock::new),
             datagrams: Mutex::new(Datagrams::new(domain)?),
             sockets: Mutex::default(),
             domain: Arc::clone(domain),
@@ -125,6 +125,21 @@ impl Av {
     /// Whether anything holds it but its handle and [`Lookup`]s.
     pub fn in_use(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1 + Arc::weak_count(self)
+    }
+
+    pub fn bind(&self, eq: &Arc<Eq>) -> Result<()> {
+        let bound = self.eq.as_ref().and_then(|bound| bound.set(Arc::clone(eq)).ok());
+        bound.ok_or_else(|| {
+            refuse!(FI_LOG_AV, Error::INVAL, "an AV takes one EQ, if it has FI_EVENT")
+        })
+    }
+
+    /// Where insertions are reported, unless they return their results.
+    pub fn eq(&self) -> Result<Option<Arc<Eq>>> {
+        let Some(bound) = &self.eq else { return Ok(None) };
+        let eq = bound.get().cloned().or_else(|| Some(self.domain.eq()?.eq));
+        eq.map(Some)
+            .ok_or_else(|| refuse!(FI_LOG_AV, Error::NOEQ, "with FI_EVENT, bind an EQ first"))
     }
 
     pub fn kind(&self) -> EpType {

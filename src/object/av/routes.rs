@@ -1,56 +1,35 @@
 //! The route of each datagram entry, which senders read without a lock.
 
-use std::ptr;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use once_cell::race::OnceBox;
 
-use super::growing::Growing;
 use crate::base::alloc::try_boxed_array;
 use crate::base::error::{Error, Result};
 use crate::ffi::verbs::address_handle::RouteCell;
 
 const CHUNK: usize = 256;
+const GROUP: usize = 1024;
+const GROUPS: usize = 256;
 
-/// In chunks that never move, so that growing leaves no old copy behind.
-pub struct Routes(Growing<AtomicPtr<[RouteCell; CHUNK]>>);
+type Group = [OnceBox<[RouteCell; CHUNK]>; GROUP];
+
+/// A tree whose parts are made when they are needed and never move. It holds 2^26 entries.
+pub struct Routes([OnceBox<Group>; GROUPS]);
 
 impl Routes {
     pub fn new() -> Self {
-        Self(Growing::new())
+        Self([const { OnceBox::new() }; _])
     }
 
     #[inline(always)]
     pub fn cell(&self, entry: usize) -> Option<&RouteCell> {
-        let chunk = self.0.get().as_slice().get(entry / CHUNK)?.load(Acquire);
-        // SAFETY: a chunk is complete before it is published, and lives as long as `self`.
-        Some(&unsafe { chunk.as_ref() }?[entry % CHUNK])
+        let group = self.0.get(entry / (GROUP * CHUNK))?.get()?;
+        Some(&group[entry / CHUNK % GROUP].get()?[entry % CHUNK])
     }
 
-    /// The cell of `entry`, made if need be. The caller is the only writer.
-    #[inline]
+    /// The cell of `entry`, made if need be.
     pub fn reserve(&self, entry: usize) -> Result<&RouteCell> {
-        self.cell(entry).map_or_else(|| self.add_chunk(entry), Ok)
-    }
-
-    #[cold]
-    fn add_chunk(&self, entry: usize) -> Result<&RouteCell> {
-        self.0.reserve(entry / CHUNK + 1, |old, new| {
-            for (old, new) in old.iter().zip(new.as_slice()) {
-                new.store(old.load(Relaxed), Relaxed);
-            }
-        })?;
-        self.0.get().as_slice()[entry / CHUNK].store(Box::into_raw(try_boxed_array()?), Release);
-        self.cell(entry).ok_or(Error::NOMEM)
-    }
-}
-
-impl Drop for Routes {
-    fn drop(&mut self) {
-        let chunks =
-            self.0.get().as_slice().iter().map(|chunk| chunk.swap(ptr::null_mut(), Relaxed));
-        // SAFETY: each chunk is a leaked box that the newest array holds once, and no reader is left.
-        chunks
-            .filter(|chunk| !chunk.is_null())
-            .for_each(|chunk| drop(unsafe { Box::from_raw(chunk) }));
+        let group = self.0.get(entry / (GROUP * CHUNK)).ok_or(Error::NOSPC)?;
+        let chunk = &group.get_or_try_init(try_boxed_array)?[entry / CHUNK % GROUP];
+        Ok(&chunk.get_or_try_init(try_boxed_array)?[entry % CHUNK])
     }
 }

@@ -7,6 +7,7 @@ use crate::base::log::refuse;
 
 /// The name `step` places after `name`, which is an IP address or ends in a number.
 pub fn advance(name: &str, step: usize) -> Result<String> {
+    let name = name.trim();
     let next = || match name.parse() {
         _ if step == 0 => Some(name.to_owned()),
         Ok(IpAddr::V4(ip)) => {
@@ -37,7 +38,7 @@ mod tests {
             ("2001:db8::9", 1, Some("2001:db8::a")),
             ("node08", 1, Some("node09")),
             ("node99", 2, Some("node101")),
-            ("5000", 3, Some("5003")),
+            (" 5000\r\n", 3, Some("5003")),
             ("localhost", 0, Some("localhost")),
             ("localhost", 1, None),
             ("255.255.255.255", 1, None),

@@ -1,5 +1,6 @@
 //! The entries of an event queue.
 
+use crate::base::error::Error;
 use crate::ffi::sys;
 use crate::info::Info;
 use crate::transport::listener::ConnectionRequest;
@@ -19,6 +20,12 @@ pub enum Body {
     /// `FI_JOIN_COMPLETE` or `FI_MR_COMPLETE`.
     Complete {
         kind: u32,
+    },
+    /// `FI_AV_COMPLETE` with the number that went in, or an error with the index of one that did not.
+    Inserted {
+        context: usize,
+        data: usize,
+        error: Option<Error>,
     },
     /// What `fi_eq_write` was given.
     User {

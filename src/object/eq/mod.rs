@@ -94,8 +94,11 @@ impl Eq {
         Ok(Reporter { eq: Arc::clone(self), posted: Mutex::default() })
     }
 
-    fn post(&self, fid: usize, body: Body) -> Result<()> {
-        self.change(|queue| queue.reserve(1).map(|()| queue.push(fid, body)))?;
+    /// Posts an event whose reading does not touch its handle. `make` runs only if there is room.
+    pub fn post(&self, fid: usize, make: impl FnOnce() -> Body) -> Result<()> {
+        self.queue.lock().reserve(1)?;
+        let body = make();
+        self.queue.lock().push(fid, body);
         self.wait.ring();
         Ok(())
     }
@@ -118,7 +121,7 @@ impl Eq {
         let (given, mut bytes) = (given()?, Vec::new());
         bytes.try_reserve_exact(len)?;
         bytes.extend_from_slice(given);
-        self.post(0, Body::User { kind, bytes })
+        self.post(0, || Body::User { kind, bytes })
     }
 
     /// Keeps the exported descriptor readable just while there are events.

@@ -93,7 +93,7 @@ impl PassiveSink {
     }
 
     fn post(&self, body: Body) {
-        if let Err(error) = self.eq.post(self.fid, body) {
+        if let Err(error) = self.eq.post(self.fid, || body) {
             log!(FI_LOG_WARN, FI_LOG_EQ, "rejecting a connection request: {error}");
         }
     }

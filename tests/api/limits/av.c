@@ -152,3 +152,18 @@ TEST(av_spends_under_100_bytes_on_a_socket_address, .tags = SIM | HEAVY)
 		CHECK_LE(heap().bytes - before, 100 * count + 32768);
 	}
 }
+
+/* With no valid service, the node never reaches a resolver. */
+TEST(av_refuses_a_huge_name_without_copying_it, SHORT_OF_MEMORY)
+{
+	enum { LEN = 32 << 20 };
+	struct side *side = open_side(FI_EP_MSG, OPTS(.av = true));
+	char *name = memset(zeroed(LEN + 1), ' ', LEN);
+	fi_addr_t addr;
+
+	name[0] = name[LEN - 1] = '7';
+	limit_growth(4 << 20);
+	CHECK_EQ(fi_av_insertsvc(side->av, test_addr(), name, &addr, 0, NULL), 0);
+	CHECK_EQ(getinfo_status(hints_for(FI_EP_MSG, DEFAULTS), name, name, FI_NUMERICHOST), -FI_ENODATA);
+	limit_growth(0);
+}

@@ -224,3 +224,21 @@ TEST(owners_leave_no_socket_behind, .tags = SIM | HEAVY)
 	}
 	EVENTUALLY(unix_sockets() == 1);
 }
+
+static void *resolve_while_cancelled(void *av)
+{
+	fi_addr_t addrs[2];
+
+	OK(pthread_cancel(pthread_self()));
+	/* The second fails, and is logged. */
+	if (fi_av_insertsym(av, "127.0.0.1", 1, "7001", 2, addrs, 0, NULL) != 1 ||
+	    fi_av_insert(av, &(struct ud_addr){ 0 }, 1, addrs, 0, NULL) != 0)
+		return NULL;
+	pthread_testcancel();
+	return NULL;
+}
+
+TEST(owner_is_asked_to_the_end_by_a_cancelled_thread, .env = { "FI_LOG_LEVEL=warn" })
+{
+	CHECK_EQ(join_thread(start_thread(resolve_while_cancelled, serve("7001")->av)), PTHREAD_CANCELED);
+}

@@ -1,4 +1,4 @@
-/* What a program may put into an fi_addr_t, or have reported in place of one. */
+/* What an AV does only when asked: receive contexts, user IDs and events. */
 #include "core/common.h"
 
 /* libfabric 1.20 adds this call to the table, behind two others. */
@@ -63,4 +63,42 @@ TEST(av_opened_for_user_ids_has_no_source_until_one_is_set)
 	REFUSED(set_user_id(server->av, addr + 1, 99, 0));
 	OK(set_user_id(server->av, addr, 99, 0));
 	CHECK_EQ(source_of(p), 99);
+}
+
+static void expect_inserted(struct fid_eq *eq, struct fid_av *av, void *context, uint64_t count)
+{
+	struct fi_eq_entry entry;
+	uint32_t event;
+
+	CHECK_EQ(fi_eq_sread(eq, &event, &entry, sizeof(entry), PATIENCE_MS, 0), sizeof(entry));
+	CHECK_EQ(event, FI_AV_COMPLETE);
+	CHECK_EQ(entry.fid, &av->fid);
+	CHECK_EQ(entry.context, context);
+	CHECK_EQ(entry.data, count);
+}
+
+TEST(av_with_fi_event_reports_to_its_eq)
+{
+	struct side *side = open_side(FI_EP_MSG, OPTS(.av = true));
+	struct fid_av *av = open_av(side, (struct fi_av_attr){ .flags = FI_EVENT });
+	struct name name = socket_name(test_addr(), 4711);
+	struct sockaddr_in peers[3] = { 0 };
+	fi_addr_t addrs[3];
+
+	memcpy(&peers[0], name.bytes, sizeof(*peers));
+	peers[2] = peers[0];
+	CHECK_EQ(fi_av_insert(av, peers, 3, addrs, 0, CTX(1)), -FI_ENOEQ);
+	REFUSED(fi_av_bind(side->av, &side->eq->fid, 0));
+	OK(fi_av_bind(av, &side->eq->fid, 0));
+	OK(fi_av_insert(av, peers, 3, addrs, 0, CTX(1)));
+	OK(fi_av_insertsvc(av, test_addr(), "4712", NULL, 0, CTX(2)));
+	struct fi_eq_err_entry error = expect_eq_error(side->eq, &av->fid, NULL);
+
+	CHECK(error.context == CTX(1) && error.data == 1 && error.err == FI_EINVAL);
+	expect_inserted(side->eq, av, CTX(1), 2);
+	CHECK_MEM(addrs, ((fi_addr_t[]){ 0, FI_ADDR_NOTAVAIL, 1 }), sizeof(addrs));
+	check_same_name(lookup(av, addrs[2]), name);
+	/* fi_av(3) leaves an AV's events on the queue when it closes. */
+	CLOSE(av);
+	expect_inserted(side->eq, av, CTX(2), 1);
 }
