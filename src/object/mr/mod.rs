@@ -7,6 +7,7 @@
 mod rights;
 mod targets;
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -123,6 +124,25 @@ impl Temporary {
 
     pub fn key(&self) -> u32 {
         self.region.rkey()
+    }
+}
+
+/// Memory of a region that stays open for `'a`.
+#[derive(Clone, Copy)]
+pub struct Exposed<'a>(Buffer, PhantomData<&'a ()>);
+
+impl Exposed<'_> {
+    pub fn len(self) -> usize {
+        self.0.len()
+    }
+
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        Self(self.0.part(offset, len), PhantomData)
+    }
+
+    /// See [`Buffer::update`].
+    pub fn update(self, before: &mut [u8], change: impl Fn(&mut [u8])) {
+        self.0.update(before, change);
     }
 }
 
@@ -249,15 +269,16 @@ impl Registry {
         addr: u64,
         len: usize,
         access: u64,
-        work: impl FnOnce(Buffer) -> T,
+        work: impl FnOnce(Exposed<'_>) -> T,
     ) -> Result<T> {
         let range = usize::try_from(addr).ok().and_then(|addr| Some(addr..addr.checked_add(len)?));
         let range = range.ok_or(Error::ACCES)?;
         let targets = self.targets.lock();
         let target = targets.by_key(key).filter(|target| target.allows(range.clone(), access));
         let lkey = target.ok_or(Error::ACCES)?.lkey;
-        // SAFETY: `register` was lent the memory until `deregister`, which waits for the lock.
-        Ok(work(unsafe { Buffer::new(range.start, len, lkey) }))
+        // SAFETY: `register` was lent the memory until `deregister`, which waits for the lock,
+        // and `work` cannot keep what it is given.
+        Ok(work(Exposed(unsafe { Buffer::new(range.start, len, lkey) }, PhantomData)))
     }
 
     /// Registers a buffer that is not empty with the fewest rights that allow `access`. A failure
