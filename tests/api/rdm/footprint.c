@@ -1,0 +1,127 @@
+/* The memory that endpoints, idle peers and unexpected messages take. */
+#include "heap.h"
+#include "rdm/rdm.h"
+
+static int64_t resident(void)
+{
+	FILE *statm = fopen("/proc/self/statm", "r");
+	long pages;
+
+	CHECK_EQ(fscanf(statm, "%*d %ld", &pages), 1);
+	fclose(statm);
+	return pages * getpagesize();
+}
+
+/* The simulated NIC pins nothing, so what is allocated and not yet touched counts as well. */
+static int64_t footprint(void)
+{
+	return on_sim() ? heap().bytes - (int64_t)simnic()->heap_bytes() : resident();
+}
+
+static void check_growth(int64_t (*measure)(void), int64_t before, int count, size_t most_each)
+{
+	int64_t each = (measure() - before) / count;
+
+	note("%ld bytes each", each);
+	CHECK_LE(each, most_each);
+}
+
+RDM_TEST(unexpected_messages_take_their_own_size, .tags = HEAVY)
+{
+	enum { MESSAGES = 4000 };
+	struct pair p = connected_pair(DEFAULTS);
+	int64_t before = footprint(), before_resident = resident();
+
+	for (uint64_t i = 0; i < MESSAGES; i++) {
+		POSTED(fi_tinject(p.a->ep, &i, sizeof(i), p.a->peer, i));
+		if (i % 16 == 0)
+			turn();
+	}
+	await_unexpected(p.b, MESSAGES - 1, 0, NULL);
+	check_growth(footprint, before, 1, 4 * MIB);
+	check_growth(resident, before_resident, 1, 4 * MIB);
+}
+
+RDM_TEST(idle_peers_are_small, .tags = HEAVY)
+{
+	enum { SIDES = 10 };
+	struct side *sides[SIDES];
+	int ends = 0;
+
+	/* Each has one peer already, so that what comes once is not counted. */
+	for (int i = 0; i < SIDES; i += 2) {
+		struct pair p = connected_pair(DEFAULTS);
+
+		sides[i] = p.a;
+		sides[i + 1] = p.b;
+	}
+	int64_t before = footprint();
+
+	for (int i = 0; i < SIDES; i++) {
+		for (int j = (i | 1) + 1; j < SIDES; j++, ends += 2) {
+			introduce(sides[i], sides[j]);
+			pass(sides[i], sides[j], 8);
+			pass(sides[j], sides[i], 8);
+		}
+	}
+	check_growth(footprint, before, ends, (device_has(DEV_SHARED_RECEIVES | DEV_RNR_RETRY) ? 64 : 256) * KIB);
+}
+
+/* OpenSHMEM and Chapel open one for each thread. */
+RDM_TEST(thirty_two_idle_endpoints_on_one_av, .tags = HEAVY)
+{
+	struct pair p = connected_pair(DEFAULTS);
+	int64_t before = footprint();
+	struct fid_ep *eps[32];
+
+	EACH(ep, eps)
+		*ep = enabled_ep(p.a, p.a->info, NULL);
+	check_growth(footprint, before, 1, 32 * MIB);
+	EACH(ep, eps) {
+		POSTED(fi_tsend(*ep, filled(8, ep - eps), 8, NULL, p.a->peer, 0, ep));
+		succeeded(p.a, ep);
+		received(p.b, RECV(p.b, blank(8), 8), 8, ep - eps);
+	}
+}
+
+static void read_count(struct pair p, struct fid_cq *cq, int count)
+{
+	struct fi_cq_tagged_entry entry;
+
+	while (count--) {
+		EVENTUALLY((fi_cq_read(p.a->rxcq, NULL, 0), fi_cq_read(p.b->txcq, NULL, 0), fi_cq_read(cq, &entry, 1) == 1));
+	}
+}
+
+/* A window that is posted for, and one that is unexpected. */
+static void steady_round(struct pair p, uint64_t round)
+{
+	enum { WINDOW = 32 };
+
+	for (int unexpected = 0; unexpected < 2; unexpected++) {
+		for (int step = 0; step < 2; step++) {
+			for (uint64_t tag = round * WINDOW; tag < (round + 1) * WINDOW; tag++) {
+				if (step == unexpected)
+					OK(fi_trecv(p.b->ep, p.b->buf, 64, NULL, FI_ADDR_UNSPEC, tag, 0, NULL));
+				else
+					OK(fi_tsend(p.a->ep, p.a->buf, 8 + tag % 32, NULL, p.a->peer, tag, NULL));
+			}
+			if (step != unexpected)
+				read_count(p, p.a->txcq, WINDOW);
+		}
+		read_count(p, p.b->rxcq, WINDOW);
+	}
+}
+
+RDM_TEST(steady_state_allocates_nothing, .tags = SIM | HEAVY)
+{
+	struct pair p = connected_pair(DEFAULTS);
+	int64_t before = 0;
+
+	for (int round = 0; round < 200; round++) {
+		if (round == 100)
+			before = heap().allocations - simnic()->allocations();
+		steady_round(p, round);
+	}
+	CHECK_EQ(heap().allocations - simnic()->allocations(), before);
+}
