@@ -1,16 +1,15 @@
-/* An MPI program that checks every byte it receives: point to point from 0
- * bytes to 4 MiB, collectives, and a send just before MPI_Finalize. */
-#include <mpi.h>
-#include <stdint.h>
+/* An MPI program that checks every byte it receives. Its arguments name the parts to run. */
+#include "checked.h"
+
+#include <dlfcn.h>
+#include <rdma/fabric.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
-enum { LARGEST = 4 << 20, BLOCK = 20000, LAST_MESSAGES = 32, LAST_SIZE = 1024 };
+int rank, ranks;
 
-static int rank, ranks;
-
-static void require(int holds, const char *what, long detail)
+void require(int holds, const char *what, long detail)
 {
 	if (holds)
 		return;
@@ -20,7 +19,7 @@ static void require(int holds, const char *what, long detail)
 
 /* Mapped anew for each use, mostly at an address just unmapped, so that a stale
  * cached registration would show as wrong data. */
-static uint8_t *map(size_t size)
+uint8_t *map(size_t size)
 {
 	void *buffer = mmap(NULL, size + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -28,7 +27,7 @@ static uint8_t *map(size_t size)
 	return buffer;
 }
 
-static void unmap(uint8_t *buffer, size_t size)
+void unmap(uint8_t *buffer, size_t size)
 {
 	munmap(buffer, size + 1);
 }
@@ -38,13 +37,13 @@ static uint8_t pattern(size_t offset, int seed)
 	return offset + (offset >> 8) * 7 + (offset >> 16) * 13 + seed * 31 + 1;
 }
 
-static void fill(uint8_t *buffer, size_t size, int seed)
+void fill(uint8_t *buffer, size_t size, int seed)
 {
 	for (size_t i = 0; i < size; i++)
 		buffer[i] = pattern(i, seed);
 }
 
-static void verify(const uint8_t *buffer, size_t size, int seed, const char *what)
+void verify(const uint8_t *buffer, size_t size, int seed, const char *what)
 {
 	size_t i = 0;
 
@@ -53,87 +52,54 @@ static void verify(const uint8_t *buffer, size_t size, int seed, const char *wha
 	require(i == size, what, i);
 }
 
-static void pass_round_the_ring(int size, int round)
+/* Stands in front of libfabric's, to say which provider MPI opens. Not what a layer opens beneath it. */
+int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-	int next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks, count;
-	uint8_t *out = map(size), *in = map(size);
-	MPI_Status status;
+	static int depth;
+	__typeof__(fi_fabric) *real = dlsym(dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD), "fi_fabric");
 
-	fill(out, size, rank + round * ranks);
-	MPI_Sendrecv(out, size, MPI_BYTE, next, round, in, size, MPI_BYTE, MPI_ANY_SOURCE, round,
-		     MPI_COMM_WORLD, &status);
-	MPI_Get_count(&status, MPI_BYTE, &count);
-	require(count == size, "wrong length", count);
-	require(status.MPI_SOURCE == previous, "wrong sender", status.MPI_SOURCE);
-	verify(in, size, previous + round * ranks, "wrong byte from the ring");
-	unmap(in, size);
-	unmap(out, size);
+	if (!depth++)
+		dprintf(1, "libfabric provider: %s\n", attr->prov_name);
+	int result = real(attr, fabric, context);
+
+	depth--;
+	return result;
 }
 
-static void point_to_point(void)
-{
-	/* On both sides of rxm's limits: inject, eager (16 KiB), segmented (128 KiB). */
-	static const int sizes[] = { 0, 1, 8, 192, 193, 4096, 16384, 16385, 131072, 131073,
-				     1 << 20, 1 << 20, LARGEST };
-
-	for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
-		pass_round_the_ring(sizes[i], i);
-}
-
-static void collectives(void)
-{
-	size_t size = (size_t)ranks * BLOCK;
-	uint8_t *out = map(size), *in = map(size);
-	long mine = rank + 1, sum = 0;
-
-	MPI_Allreduce(&mine, &sum, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
-	require(sum == ranks * (ranks + 1L) / 2, "wrong sum", sum);
-
-	fill(out, size, rank);
-	MPI_Bcast(out, size, MPI_BYTE, ranks - 1, MPI_COMM_WORLD);
-	verify(out, size, ranks - 1, "wrong byte from the broadcast");
-
-	for (int peer = 0; peer < ranks; peer++)
-		fill(out + peer * BLOCK, BLOCK, rank * ranks + peer);
-	MPI_Alltoall(out, BLOCK, MPI_BYTE, in, BLOCK, MPI_BYTE, MPI_COMM_WORLD);
-	for (int peer = 0; peer < ranks; peer++)
-		verify(in + peer * BLOCK, BLOCK, peer * ranks + rank, "wrong byte from all-to-all");
-
-	MPI_Barrier(MPI_COMM_WORLD);
-	unmap(in, size);
-	unmap(out, size);
-}
-
-/* The senders go straight on to MPI_Finalize, with these still in flight. */
-static void last_words(void)
-{
-	uint8_t message[LAST_SIZE];
-
-	for (int i = 0; i < LAST_MESSAGES; i++) {
-		int size = i % 2 ? 8 : LAST_SIZE;
-
-		if (rank != 0) {
-			fill(message, size, rank + i);
-			MPI_Send(message, size, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
-			continue;
-		}
-		for (int peer = 1; peer < ranks; peer++) {
-			MPI_Recv(message, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-			verify(message, size, peer + i, "wrong byte in a last message");
-		}
-	}
-}
+static const struct {
+	const char *name;
+	void (*run)(void);
+} parts[] = {
+	{ "ring", point_to_point }, { "collectives", collectives }, { "matching", matching },
+	{ "truncation", truncation }, { "threads", threads }, { "one-sided", one_sided },
+	{ "last-words", last_words },
+};
 
 int main(int argc, char **argv)
 {
-	MPI_Init(&argc, &argv);
+	int wanted = MPI_THREAD_SINGLE, provided;
+
+	for (int i = 1; i < argc; i++)
+		if (!strcmp(argv[i], "threads"))
+			wanted = MPI_THREAD_MULTIPLE;
+	MPI_Init_thread(&argc, &argv, wanted, &provided);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	point_to_point();
-	collectives();
-	last_words();
+	require(provided >= wanted, "no support for threads", provided);
+	for (int i = 1; i < argc; i++) {
+		size_t part = 0;
+
+		while (strcmp(parts[part].name, argv[i]))
+			require(++part < LENGTH(parts), "no such part", i);
+		double began = MPI_Wtime();
+
+		/* One part's wildcards must not take the next one's messages. */
+		MPI_Barrier(MPI_COMM_WORLD);
+		parts[part].run();
+		if (rank == 0)
+			dprintf(1, "%s took %.1f s\n", argv[i], MPI_Wtime() - began);
+	}
 	MPI_Finalize();
-	if (rank == 0)
-		printf("checked %d ranks\n", ranks);
+	dprintf(1, "rank %d is done\n", rank);
 	return 0;
 }
