@@ -36,7 +36,7 @@ struct node {
 	struct fid_eq *eq;
 	struct fid_domain *domain;
 	struct fid_cq *txcq, *rxcq;
-	struct fid_av *av; /* for datagrams only */
+	struct fid_av *av; /* for endpoints without connections */
 	struct fid_mr *mr;
 	char slots[SLOTS][SLOT_SIZE]; /* registered buffers */
 };
@@ -62,8 +62,9 @@ static inline struct fi_info *find(enum fi_ep_type type, uint64_t caps, const ch
 	hints->caps = FI_MSG | caps;
 	hints->tx_attr->size = hints->rx_attr->size = SLOTS;
 	hints->domain_attr->threading = FI_THREAD_SAFE;
-	hints->domain_attr->mr_mode =
-		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (type != FI_EP_RDM)
+		hints->domain_attr->mr_mode |= FI_MR_LOCAL;
 	TRY(fi_getinfo(FI_VERSION(1, 17), address, service, flags, hints, &info));
 	fi_freeinfo(hints);
 	return info;
@@ -77,12 +78,14 @@ static inline void open_node(struct node *node, struct fi_info *info)
 	struct fi_av_attr av = { .type = FI_AV_TABLE };
 
 	*node = (struct node){ .info = info };
+	if (info->caps & FI_TAGGED)
+		cq.format = FI_CQ_FORMAT_TAGGED;
 	TRY(fi_fabric(info->fabric_attr, &node->fabric, NULL));
 	TRY(fi_eq_open(node->fabric, &eq, &node->eq, NULL));
 	TRY(fi_domain(node->fabric, info, &node->domain, NULL));
 	TRY(fi_cq_open(node->domain, &cq, &node->txcq, NULL));
 	TRY(fi_cq_open(node->domain, &cq, &node->rxcq, NULL));
-	if (info->ep_attr->type == FI_EP_DGRAM)
+	if (info->ep_attr->type != FI_EP_MSG)
 		TRY(fi_av_open(node->domain, &av, &node->av, NULL));
 	TRY(fi_mr_reg(node->domain, node->slots, sizeof(node->slots), FI_SEND | FI_RECV, 0, 0, 0,
 		      &node->mr, NULL));
@@ -128,7 +131,7 @@ static inline void receive_into(struct node *node, struct fid_ep *ep, char *slot
 /* Waits for one completion and gives its context. */
 static inline void *next_context(struct fid_cq *cq)
 {
-	struct fi_cq_msg_entry entry;
+	struct fi_cq_tagged_entry entry; /* It begins with each smaller format. */
 
 	TRY(fi_cq_sread(cq, &entry, 1, NULL, TIMEOUT_MS));
 	return entry.op_context;
