@@ -1,6 +1,11 @@
-/* The memory that endpoints, idle peers and unexpected messages take. */
+/* What endpoints, idle peers and messages take: memory, system calls and bytes on the wire. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
 #include "heap.h"
-#include "rdm/rdm.h"
+#include "rdm/impostor.h"
 
 static int64_t resident(void)
 {
@@ -88,8 +93,10 @@ static void read_count(struct pair p, struct fid_cq *cq, int count)
 {
 	struct fi_cq_tagged_entry entry;
 
-	while (count--) {
-		EVENTUALLY((fi_cq_read(p.a->rxcq, NULL, 0), fi_cq_read(p.b->txcq, NULL, 0), fi_cq_read(cq, &entry, 1) == 1));
+	for (int tries = 0; count; count -= fi_cq_read(cq, &entry, 1) == 1) {
+		CHECK_LE(++tries, 1000);
+		fi_cq_read(p.a->rxcq, NULL, 0);
+		fi_cq_read(p.b->txcq, NULL, 0);
 	}
 }
 
@@ -113,15 +120,56 @@ static void steady_round(struct pair p, uint64_t round)
 	}
 }
 
-RDM_TEST(steady_state_allocates_nothing, .tags = SIM | HEAVY)
+/* From here on, any call of this thread's but write and exit ends the process with SIGSYS. */
+static void forbid_system_calls(void)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_write, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ COUNT(rules), rules }));
+}
+
+RDM_TEST(steady_state_allocates_nothing_and_makes_no_system_call, .tags = SIM | HEAVY)
 {
 	struct pair p = connected_pair(DEFAULTS);
-	int64_t before = 0;
+	const struct simnic *nic = simnic();
 
-	for (int round = 0; round < 200; round++) {
-		if (round == 100)
-			before = heap().allocations - simnic()->allocations();
+	for (int round = 0; round < 100; round++)
 		steady_round(p, round);
-	}
-	CHECK_EQ(heap().allocations - simnic()->allocations(), before);
+	expect_quiet();
+	int64_t before = heap().allocations - nic->allocations();
+
+	forbid_system_calls();
+	for (int round = 100; round < 200; round++)
+		steady_round(p, round);
+	CHECK_EQ(heap().allocations - nic->allocations(), before);
+	_exit(0);
+}
+
+RDM_TEST(header_is_short_between_native_peers_only)
+{
+	struct pair p = rdm_pair(DEFAULTS);
+	struct impostor *as_stock = dial_as_stock(p.a);
+	fi_addr_t to = insert(p.a, as_stock->name);
+	uint8_t *packet = blank(PACKET_SIZE);
+	struct relay relay;
+	size_t len;
+
+	POSTED(fi_tinjectdata(p.a->ep, "payload", 8, 1, to, ~0ULL));
+	TURN_UNTIL(len = listen_once(as_stock, packet));
+	CHECK_EQ(len, 64 + 8);
+
+	struct side *listener = open_impostors_listener();
+
+	POSTED(fi_tinjectdata(p.a->ep, "payload", 8, 1, insert(p.a, name_of(&listener->pep->fid)), ~0ULL));
+	relay = stand_between(listener, p.b);
+	/* Credits may come first. */
+	TURN_UNTIL((len = listen_once(relay.near_dialler, packet)) && memmem(packet, len, "payload", 8));
+	CHECK_LE(len, 24 + 8);
 }

@@ -261,7 +261,7 @@ RDM_TEST(large_send_leaves_no_key_behind, .tags = SIM | HEAVY)
 }
 
 /* Passes on what has arrived, now and then with a changed byte or length, twice, or not at all. */
-static void relay(struct impostor *from, struct impostor *to, unsigned *seed)
+static void pass_on(struct impostor *from, struct impostor *to, unsigned *seed)
 {
 	static uint8_t packet[PACKET_SIZE];
 
@@ -285,7 +285,6 @@ static void tamper_with_a_conversation(struct side *a, struct side *b, unsigned 
 	static const uint64_t levels[] = { 0, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE };
 	struct side *listener = open_impostors_listener();
 	fi_addr_t to = insert(a, name_of(&listener->pep->fid));
-	struct event request, accept;
 	uint8_t *in[9];
 
 	note("seed %u", seed);
@@ -297,21 +296,15 @@ static void tamper_with_a_conversation(struct side *a, struct side *b, unsigned 
 	}
 	POSTED(fi_fetch_atomic(a->ep, a->buf, 2, NULL, blank(16), NULL, to, remote(b, 0), fi_mr_key(b->mr),
 			       FI_UINT64, FI_SUM, CTX(COUNT(in))));
-	TURN_UNTIL(poll_event(listener->eq, &request));
-	/* As a peer of its own each time, at a port where nobody listens. */
-	memcpy(request.data + offsetof(struct request, port), &(uint16_t){ free_port() }, 2);
-	struct impostor *near_b = dial_with(b, request.data, request.data_len, &accept);
-
-	CHECK(near_b);
-	struct impostor *near_a = accept_as_impostor(listener, request, accept.data, accept.data_len);
+	struct relay relay = stand_between(listener, b);
 
 	for (int round = 0; round < 10; round++) {
 		turn_for(1);
-		relay(near_a, near_b, &seed);
-		relay(near_b, near_a, &seed);
+		pass_on(relay.near_dialler, relay.near_target, &seed);
+		pass_on(relay.near_target, relay.near_dialler, &seed);
 	}
-	hang_up(near_a);
-	hang_up(near_b);
+	hang_up(relay.near_dialler);
+	hang_up(relay.near_target);
 	for (size_t i = 0; i <= COUNT(in); i++)
 		outcome_of(a, CTX(i));
 	EACH(buf, in)

@@ -75,15 +75,20 @@ struct side *open_impostors_listener(void)
 	return open_server(IMPOSTOR);
 }
 
-struct impostor *accept_as_impostor(struct side *listener, struct event request, const void *data, size_t len)
+struct relay stand_between(struct side *listener, struct side *target)
 {
-	struct impostor *impostor = prepare(listener, request.info);
+	struct event request, accept;
+	struct relay relay;
 
-	OK(fi_accept(listener->ep, data, len));
-	impostor->ended = !await_connection(impostor, &request);
-	/* Nobody gets a second connection to it. */
+	TURN_UNTIL(poll_event(listener->eq, &request));
+	/* As a new peer each time, at a port where nobody listens. */
+	memcpy(request.data + offsetof(struct request, port), &(uint16_t){ free_port() }, sizeof(uint16_t));
+	CHECK(relay.near_target = dial_with(target, request.data, request.data_len, &accept));
+	relay.near_dialler = prepare(listener, request.info);
+	OK(fi_accept(listener->ep, accept.data, accept.data_len));
+	CHECK(await_connection(relay.near_dialler, &request));
 	CLOSE(listener->pep);
-	return impostor;
+	return relay;
 }
 
 void hang_up(struct impostor *impostor)

@@ -55,9 +55,12 @@ struct request plain_request(void);
 /* The answer is NULL if the victim refuses; accept may be NULL, or take the victim's data. */
 struct impostor *dial_with(struct side *victim, const void *data, size_t len, struct event *accept);
 struct impostor *dial_as_stock(struct side *victim);
-/* A listener for one request, and the peer that accepts it. */
+/* Takes the one request that comes to the listener, and passes its data on to the target and back. */
+struct relay {
+	struct impostor *near_dialler, *near_target;
+};
 struct side *open_impostors_listener(void);
-struct impostor *accept_as_impostor(struct side *listener, struct event request, const void *data, size_t len);
+struct relay stand_between(struct side *listener, struct side *target);
 void hang_up(struct impostor *impostor);
 
 /* Fills in the versions and the index. */
