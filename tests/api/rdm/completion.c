@@ -66,9 +66,7 @@ RDM_TEST(delivery_completion_of_a_stream)
 
 void check_match_completion(struct pair p)
 {
-	const size_t lens[] = { 0, SMALL, MEDIUM, LARGE };
-
-	EACH(len, lens) {
+	EACH(len, size_classes) {
 		void *out = SEND(p.a, filled(*len, 1), *len, 3, .flags = FI_MATCH_COMPLETE);
 
 		await_unexpected(p.b, 3, 0, NULL);
@@ -86,8 +84,9 @@ RDM_TEST(match_completion_waits_for_the_receive)
 	struct pair p = rdm_pair(DEFAULTS);
 
 	check_match_completion(p);
-	void *out = SEND(p.a, filled(SMALL, 1), SMALL, 3, .flags = FI_MATCH_COMPLETE);
+	void *out = SEND(p.a, blank(0), 0, 3, .flags = FI_MATCH_COMPLETE);
 
+	expect_quiet();
 	await_unexpected(p.b, 3, FI_DISCARD, NULL);
 	succeeded(p.a, out);
 }

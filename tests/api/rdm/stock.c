@@ -162,6 +162,8 @@ STOCK_TEST(gets_true_completion_levels)
 	pass(p.a, p.b, 1);
 	check_delivery_completion(p, false);
 	check_match_completion(p);
+	/* Stock tells of a match only by reading the message, and it cannot read an empty one. */
+	failed_with(p.a, SEND(p.a, blank(0), 0, .flags = FI_MATCH_COMPLETE), FI_EOPNOTSUPP);
 }
 
 STOCK_TEST(sender_is_released_by_truncation_and_discard)
