@@ -200,7 +200,7 @@ RDM_TEST(hostile_atomics_reach_nothing)
 
 		note("%s", row->what);
 		say(peer, &packet, HEADER_SIZE + body);
-		TURN_UNTIL((len = listen_once(peer, reply)) || poll_notice(peer->side->eq, &(struct fid *){ 0 }));
+		TURN_UNTIL((len = listen_once(peer, reply)) || peer->ended);
 		/* The connection ends, or the answer is an error with no data. */
 		if (len) {
 			CHECK_EQ(((struct packet *)reply)->type, ATOMIC_REPLY);

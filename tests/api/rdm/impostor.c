@@ -105,8 +105,15 @@ struct packet packet_for(const struct impostor *impostor, struct packet packet)
 	return packet;
 }
 
+/* Reading the EQ is also what flushes the posts of a connection that the other end has ended. */
+static void notice_the_end(struct impostor *impostor)
+{
+	impostor->ended |= poll_notice(impostor->side->eq, &(struct fid *){ NULL });
+}
+
 static void take_arrivals(struct impostor *impostor)
 {
+	notice_the_end(impostor);
 	for (struct fi_cq_err_entry entry; poll_outcome(impostor->side->rxcq, &entry);) {
 		if (entry.err)
 			impostor->ended = true;
@@ -120,7 +127,7 @@ static bool finish(struct impostor *impostor, ssize_t posted)
 	struct fi_cq_err_entry entry = { .err = -posted };
 
 	if (!posted)
-		TURN_UNTIL(poll_outcome(impostor->side->txcq, &entry));
+		TURN_UNTIL((notice_the_end(impostor), poll_outcome(impostor->side->txcq, &entry)));
 	impostor->ended |= entry.err;
 	return !entry.err;
 }

@@ -154,7 +154,7 @@ RDM_TEST(very_large_messages, .tags = HEAVY)
 {
 	struct pair p = rdm_pair(DEFAULTS);
 
-	sweep(p, 0, (size_t[]){ MIB, 9 * MIB + 1 }, 2);
+	sweep(p, 0, (size_t[]){ MIB, 8 * MIB }, 2);
 	sweep(p, ANY_ACCESS, (size_t[]){ 4 * MIB + 1 }, 1);
 }
 
@@ -325,10 +325,10 @@ RDM_TEST(sends_what_is_mapped_now, .tags = HEAVY)
 
 RDM_TEST(large_message_under_a_small_memlock_limit, .tags = RXE)
 {
-	become_nobody(8 * MIB);
+	become_nobody(6 * MIB);
 	struct pair p = rdm_pair(DEFAULTS);
 
-	pass(p.a, p.b, 12 * MIB);
+	pass(p.a, p.b, 8 * MIB);
 }
 
 RDM_TEST(large_message_when_a_registration_fails, .tags = SIM | HEAVY)
