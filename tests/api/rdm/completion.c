@@ -42,6 +42,26 @@ RDM_TEST(delivery_completion_waits_for_the_data)
 	check_delivery_completion(connected_pair(DEFAULTS), false);
 }
 
+/* For longer than the provider's thread waits before it takes packets in for an absent program. */
+RDM_TEST(delivery_completion_waits_for_the_receivers_next_call, .tags = HEAVY)
+{
+	struct pair p = connected_pair(DEFAULTS);
+	void *in[3];
+
+	for (int i = 0; i < 3; i++)
+		in[i] = RECV(p.b, blank(size_classes[i]), size_classes[i]);
+	pause_side(p.b);
+	for (int i = 0; i < 3; i++)
+		SEND(p.a, filled(size_classes[i], i), size_classes[i], .flags = FI_DELIVERY_COMPLETE, .context = CTX(i));
+	turn_for(1500);
+	expect_quiet();
+	resume_side(p.b);
+	for (int i = 0; i < 3; i++) {
+		succeeded(p.a, CTX(i));
+		received(p.b, in[i], size_classes[i], i);
+	}
+}
+
 RDM_TEST(delivery_completion_by_default)
 {
 	check_delivery_completion(connected_pair(OPTS(.tx_flags = FI_DELIVERY_COMPLETE)), true);
@@ -232,7 +252,7 @@ RDM_TEST(every_cq_format)
 		struct side *a = open_rdm(DEFAULTS), *b = open_rdm(OPTS(.format = format, .one_cq = true));
 		uint8_t *entries = blank(3 * sizes[format]);
 
-		introduce(a, b);
+		acquaint(a, b);
 		for (int i = 0; i < 3; i++)
 			succeeded(a, SEND(a, filled(8, i), 8, 5, .flags = FI_DELIVERY_COMPLETE));
 		for (int i = 0; i < 3; i++)

@@ -64,7 +64,7 @@ RDM_TEST(idle_peers_are_small, .tags = HEAVY)
 
 	for (int i = 0; i < SIDES; i++) {
 		for (int j = (i | 1) + 1; j < SIDES; j++, ends += 2) {
-			introduce(sides[i], sides[j]);
+			acquaint(sides[i], sides[j]);
 			pass(sides[i], sides[j], 8);
 			pass(sides[j], sides[i], 8);
 		}
@@ -169,7 +169,7 @@ RDM_TEST(header_is_short_between_native_peers_only)
 
 	POSTED(fi_tinjectdata(p.a->ep, "payload", 8, 1, insert(p.a, name_of(&listener->pep->fid)), ~0ULL));
 	relay = stand_between(listener, p.b);
-	/* Credits may come first. */
-	TURN_UNTIL((len = listen_once(relay.near_dialler, packet)) && memmem(packet, len, "payload", 8));
+	TURN_UNTIL(len = listen_once(relay.near_dialler, packet));
+	CHECK(memmem(packet, len, "payload", 8));
 	CHECK_LE(len, 24 + 8);
 }

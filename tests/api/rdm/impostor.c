@@ -1,6 +1,8 @@
 /* The hand-written peer's connection and its posts. */
 #include "rdm/impostor.h"
 
+#define NO_CREDITS 2
+#define FLOW_IN_ACCEPT 12
 #define SLOTS COUNT(((struct impostor *)NULL)->lens)
 /* The buffer holds the receives, then one packet or RMA operation going out. */
 #define OUTGOING (SLOTS * PACKET_SIZE)
@@ -10,8 +12,7 @@ struct request plain_request(void)
 {
 	static uint32_t requests;
 
-	/* Flow 2 asks for no credits. */
-	return (struct request){ 1, 2, 4, 3, free_port(), .flow = 2, .eager_limit = 16384, .depth = SLOTS,
+	return (struct request){ 1, 2, 4, 3, free_port(), .flow = NO_CREDITS, .eager_limit = 16384, .depth = SLOTS,
 				 .id = (uint64_t)++requests << 32 | 7 };
 }
 
@@ -83,8 +84,10 @@ struct relay stand_between(struct side *listener, struct side *target)
 	TURN_UNTIL(poll_event(listener->eq, &request));
 	/* As a new peer each time, at a port where nobody listens. */
 	memcpy(request.data + offsetof(struct request, port), &(uint16_t){ free_port() }, sizeof(uint16_t));
+	request.data[offsetof(struct request, flow)] = NO_CREDITS;
 	CHECK(relay.near_target = dial_with(target, request.data, request.data_len, &accept));
 	relay.near_dialler = prepare(listener, request.info);
+	accept.data[FLOW_IN_ACCEPT] = NO_CREDITS;
 	OK(fi_accept(listener->ep, accept.data, accept.data_len));
 	CHECK(await_connection(relay.near_dialler, &request));
 	CLOSE(listener->pep);

@@ -12,7 +12,7 @@ static struct trio open_trio(uint64_t caps)
 	struct trio t = { .receiver = open_rdm(OPTS(.caps = caps | FI_SOURCE)) };
 
 	for (int i = 0; i < 2; i++) {
-		t.senders[i] = introduce(open_rdm(DEFAULTS), t.receiver).a;
+		t.senders[i] = acquaint(open_rdm(DEFAULTS), t.receiver).a;
 		t.from[i] = t.receiver->peer;
 	}
 	return t;
@@ -180,7 +180,7 @@ RDM_TEST(removed_address_leaves_nothing_to_the_next)
 	succeeded(p.a, SEND(p.a, filled(8, 1), 8, 5));
 	await_unexpected(p.b, 5, 0, NULL);
 	OK(fi_av_remove(p.b->av, &p.b->peer, 1, 0));
-	introduce(next, p.b);
+	acquaint(next, p.b);
 	CHECK_EQ(p.b->peer, old);
 	void *in = RECV(p.b, blank(8), 8, 5, .addr = &p.b->peer);
 

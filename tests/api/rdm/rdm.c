@@ -81,7 +81,7 @@ fi_addr_t learn(struct side *side, struct side *other)
 	return insert(side, name_of(&other->ep->fid));
 }
 
-struct pair introduce(struct side *a, struct side *b)
+struct pair acquaint(struct side *a, struct side *b)
 {
 	a->peer = learn(a, b);
 	b->peer = learn(b, a);
@@ -92,7 +92,7 @@ struct pair rdm_pair(const struct opts *opts)
 {
 	struct side *a = open_rdm(opts);
 
-	return introduce(a, open_rdm(opts));
+	return acquaint(a, open_rdm(opts));
 }
 
 struct pair connected_pair(const struct opts *opts)

@@ -26,7 +26,7 @@ struct side *open_rdm(const struct opts *opts);
 struct side *open_rdm_on_port(int port, const struct opts *opts);
 /* Two of them, each with the other in side->peer. */
 struct pair rdm_pair(const struct opts *opts);
-struct pair introduce(struct side *a, struct side *b);
+struct pair acquaint(struct side *a, struct side *b);
 /* The same after a message each way. */
 struct pair connected_pair(const struct opts *opts);
 /* One whose side->peer is in another process. */

@@ -8,7 +8,7 @@ static struct pair beside(const char *other, uint64_t caps)
 {
 	struct side *ours = open_rdm(OPTS(.caps = caps, .buf_size = LARGE));
 
-	return introduce(ours, open_rdm(OPTS(.caps = caps, .buf_size = LARGE, .provider = other)));
+	return acquaint(ours, open_rdm(OPTS(.caps = caps, .buf_size = LARGE, .provider = other)));
 }
 
 static struct pair reversed(struct pair p)
@@ -78,7 +78,7 @@ static void do_everything(struct pair first)
 }
 
 /*
- * After a write with data or a crossed dial, stock posts to a full queue and leaks an identifier.
+ * After an atomic or a crossed dial, stock posts to a full queue and leaks an identifier.
  * The simulated NIC cannot say whose fault such a thing is, so these cases end without asking it.
  */
 static void end_excusing_stock(void)
@@ -129,7 +129,7 @@ STOCK_TEST(dials_at_the_same_time)
 	for (int round = 0; round < 4; round++) {
 		int ports[] = { free_port(), free_port() };
 		struct side *ours = open_rdm_on_port(ports[round % 2], DEFAULTS);
-		struct pair p = introduce(ours, open_rdm_on_port(ports[!(round % 2)], OPTS(.provider = STOCK)));
+		struct pair p = acquaint(ours, open_rdm_on_port(ports[!(round % 2)], OPTS(.provider = STOCK)));
 
 		if (round >= 2)
 			CHECK_EQ(try_send(p.b, (struct op){ 0 }), -FI_EAGAIN);
@@ -164,6 +164,7 @@ STOCK_TEST(gets_true_completion_levels)
 	check_match_completion(p);
 	/* Stock tells of a match only by reading the message, and it cannot read an empty one. */
 	failed_with(p.a, SEND(p.a, blank(0), 0, .flags = FI_MATCH_COMPLETE), FI_EOPNOTSUPP);
+	end_excusing_stock();
 }
 
 STOCK_TEST(sender_is_released_by_truncation_and_discard)
@@ -191,7 +192,8 @@ STOCK_TEST(stranger_is_named)
 				MEDIUM, false);
 }
 
-STOCK_TEST(vectors_cross)
+/* Stock reads a large message into all of a receive's buffers at once. */
+STOCK_TEST(vectors_cross, .needs = DEV_READ_VECTORS)
 {
 	struct pair first = beside(STOCK, 0), ways[] = { first, reversed(first) };
 

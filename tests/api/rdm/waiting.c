@@ -52,7 +52,7 @@ static void wake_by_a_new_peer(enum way way, size_t len, bool sleeper_sends)
 	uint8_t *out = filled(len, 1), *in = blank(len);
 
 	note("way %d, %zu bytes, the sleeper sends %d", way, len, sleeper_sends);
-	introduce(awake, sleeper.side);
+	acquaint(awake, sleeper.side);
 	if (sleeper_sends)
 		SEND(sleeper.side, out, len, .context = &sleeper);
 	else
@@ -127,7 +127,7 @@ RDM_TEST(automatic_progress_finishes_a_send)
 {
 	struct side *a = open_rdm(OPTS(.tune = ask_for_automatic_progress)), *b = open_rdm(DEFAULTS);
 
-	introduce(a, b);
+	acquaint(a, b);
 	void *out = SEND(a, filled(MIB, 1), MIB);
 
 	pause_side(a);
