@@ -67,33 +67,6 @@ pub unsafe fn read_text(text: *const c_char) -> Option<String> {
     Some(if bytes.len() > MOST { format!("{kept}\0") } else { kept.into_owned() })
 }
 
-/// Copies as much of `bytes` as `*len` allows, and sets `*len` to the whole length. Says whether
-/// they fitted.
-///
-/// # Safety
-/// `len` is NULL or valid, and `buffer` is NULL or holds `*len` bytes.
-pub unsafe fn copy_out(bytes: &[u8], buffer: *mut c_void, len: *mut usize) -> Result<bool> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let room = *input(len, "the length")?;
-        if room > 0 {
-            input(buffer.cast::<u8>(), "the buffer")?;
-            buffer.cast::<u8>().copy_from(bytes.as_ptr(), room.min(bytes.len()));
-        }
-        len.write(bytes.len());
-        Ok(room >= bytes.len())
-    }
-}
-
-/// [`copy_out`] for calls that answer a short buffer with `-FI_ETOOSMALL`.
-///
-/// # Safety
-/// As for [`copy_out`].
-pub unsafe fn copy_all_out(bytes: &[u8], buffer: *mut c_void, len: *mut usize) -> Result<()> {
-    // SAFETY: the caller's promise.
-    if unsafe { copy_out(bytes, buffer, len) }? { Ok(()) } else { Err(Error::TOOSMALL) }
-}
-
 /// Copies `text` into `buffer`, cut to fit and terminated.
 ///
 /// # Safety
@@ -107,26 +80,6 @@ pub unsafe fn copy_text(text: &str, buffer: *mut c_char, len: usize) {
             buffer.add(kept).write(0);
         }
     }
-}
-
-/// The result of a `strerror` call: `buffer` if there is one, else a buffer of the thread's.
-///
-/// # Safety
-/// As for [`copy_text`].
-pub unsafe fn explanation(
-    text: impl FnOnce() -> String,
-    buffer: *mut c_char,
-    len: usize,
-) -> *const c_char {
-    thread_local!(static SPARE: std::cell::Cell<[c_char; 256]> = const { std::cell::Cell::new([0; _]) });
-    let (buffer, len) = match buffer.is_null() || len == 0 {
-        true => SPARE.with(|spare| (spare.as_ptr().cast(), size_of_val(spare))),
-        false => (buffer, len),
-    };
-    let text = super::handle::guard(|| Ok(text())).unwrap_or_default();
-    // SAFETY: either buffer holds `len` bytes.
-    unsafe { copy_text(&text, buffer, len) };
-    buffer
 }
 
 /// Fills an error entry's `err_data`: into the program's buffer if it gave one, else by lending

@@ -4,6 +4,7 @@ use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::pointers::argument;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::os::cancel;
@@ -14,7 +15,7 @@ use crate::ffi::sys;
 /// # Safety
 /// `Fid` is a C structure that starts with a `struct fid`.
 pub unsafe trait Object: Sized {
-    type Fid;
+    type Fid: Copy;
 
     /// Whether other objects depend on this one, so that closing it is `-FI_EBUSY`.
     fn in_use(&self) -> bool;
@@ -42,6 +43,17 @@ pub fn publish<T: Object>(fid: T::Fid, object: T) -> *mut T::Fid {
     Box::into_raw(Box::new(Handle { fid: UnsafeCell::new(fid), object })).cast()
 }
 
+/// [`publish`], if `start` succeeds. That learns the address which the handle will have.
+pub fn try_publish<T: Object>(
+    fid: T::Fid,
+    object: T,
+    start: impl FnOnce(&T, usize) -> Result<()>,
+) -> Result<*mut T::Fid> {
+    let handle = Box::new(Handle { fid: UnsafeCell::new(fid), object });
+    start(&handle.object, std::ptr::from_ref(&*handle) as usize)?;
+    Ok(Box::into_raw(handle).cast())
+}
+
 /// The object behind a handle.
 ///
 /// # Safety
@@ -50,6 +62,34 @@ pub fn publish<T: Object>(fid: T::Fid, object: T) -> *mut T::Fid {
 pub unsafe fn object<'a, T: Object>(fid: *mut T::Fid) -> &'a T {
     // SAFETY: the C structure is the first field of a live `Handle<T>`.
     unsafe { &(*fid.cast::<Handle<T>>()).object }
+}
+
+/// The handle that a call is made on, which is of the type that the slot's table belongs to.
+pub struct Fid<'a, T: Object>(*mut T::Fid, &'a T);
+
+argument!([T: Object, C] Fid<'_, T> = (fid: *mut C) => {
+    // SAFETY: only a handle that `publish::<T>` made leads to the table, and it stays open.
+    Fid(fid.cast(), unsafe { object(fid.cast()) })
+});
+
+impl<T: Object> Fid<'_, T> {
+    pub fn addr(&self) -> usize {
+        self.0 as usize
+    }
+
+    /// The C structure as it is now.
+    pub fn header(&self) -> T::Fid {
+        // SAFETY: the handle is open, and the structure is plain data.
+        unsafe { self.0.read() }
+    }
+}
+
+impl<T: Object> std::ops::Deref for Fid<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.1
+    }
 }
 
 /// The object behind a handle passed as an argument, if it is a `T` of ours: only those carry

@@ -7,8 +7,8 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::{mem, slice};
 
-use super::args::array;
 use super::args::read_text;
+use super::pointers::{Bytes, argument};
 use super::{malloc, nic};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -48,15 +48,12 @@ twins!(sys::fi_domain_attr, DomainAttr, domain_from_c, domain_to_c:
     mr_iov_limit caps mode auth_key_size max_err_data mr_cnt tclass);
 twins!(sys::fi_fabric_attr, FabricAttr, fabric_from_c, fabric_to_c: prov_version api_version);
 
-/// Reads an info that a program passes to open something. NULL is `FI_EINVAL`.
-///
-/// # Safety
-/// `info` is NULL or a valid `fi_info`.
-pub unsafe fn read(info: *const sys::fi_info) -> Result<Info> {
-    // SAFETY: the caller's promise.
+// The info that a program passes to open something.
+argument!([] Info = (info: *mut sys::fi_info) => {
+    // SAFETY: it is NULL or a valid `fi_info`.
     unsafe { info.as_ref().map_or(Err("the info is NULL".into()), |info| convert(info)) }
-        .map_err(|reason| refuse!(FI_LOG_CORE, Error::INVAL, "{reason}"))
-}
+        .map_err(|reason| refuse!(FI_LOG_CORE, Error::INVAL, "{reason}"))?
+});
 
 /// Reads the hints of `fi_getinfo`, less the addresses that a node or service takes the place of.
 ///
@@ -137,8 +134,8 @@ unsafe fn convert(info: &sys::fi_info) -> Checked<Info> {
             local_only: marked == Some(true),
             dest: address("dest_addr", info.dest_addr, info.dest_addrlen)?.0,
             handle: info.handle.expose_provenance(),
-            tx: read_tx(info.tx_attr),
-            rx: read_rx(info.rx_attr),
+            tx: read_tx(info.tx_attr.as_ref()),
+            rx: read_rx(info.rx_attr.as_ref()),
             ep: EpAttr { kind, ..ep_from_c(&ep) },
             domain: DomainAttr {
                 domain: domain.domain.expose_provenance(),
@@ -176,18 +173,12 @@ fn decode(bytes: &[u8], format: u32, kind: Option<EpType>) -> Result<(Address, b
     Ok((Address::Sock(SockAddr::from_bytes(&bytes)?), marked))
 }
 
-/// # Safety
-/// `attr` is NULL or valid.
-pub unsafe fn read_tx(attr: *const sys::fi_tx_attr) -> TxAttr {
-    // SAFETY: the caller's promise.
-    unsafe { attr.as_ref() }.map(tx_from_c).unwrap_or_default()
+pub fn read_tx(attr: Option<&sys::fi_tx_attr>) -> TxAttr {
+    attr.map(tx_from_c).unwrap_or_default()
 }
 
-/// # Safety
-/// `attr` is NULL or valid.
-pub unsafe fn read_rx(attr: *const sys::fi_rx_attr) -> RxAttr {
-    // SAFETY: the caller's promise.
-    unsafe { attr.as_ref() }.map(rx_from_c).unwrap_or_default()
+pub fn read_rx(attr: Option<&sys::fi_rx_attr>) -> RxAttr {
+    attr.map(rx_from_c).unwrap_or_default()
 }
 
 /// Reads an address that comes with no length. NULL or an unknown family is `FI_EINVAL`.
@@ -207,25 +198,28 @@ pub unsafe fn read_address(kind: EpType, addr: *const c_void) -> Result<Address>
     .ok_or_else(|| refuse!(FI_LOG_CORE, Error::INVAL, "the address is NULL or not one for {kind}"))
 }
 
-/// An address that comes with its length, as in `fi_setname`.
-///
-/// # Safety
-/// `address` is NULL or holds `len` bytes.
-pub unsafe fn sized_address(kind: EpType, address: *const c_void, len: usize) -> Result<Address> {
-    // SAFETY: the caller's promise.
-    let bytes = unsafe {
-        array(address.cast::<u8>(), len.min(size_of::<libc::sockaddr_storage>()), "addr")
-    }?;
-    let mut padded = [0_u64; size_of::<libc::sockaddr_storage>() / 8];
-    // SAFETY: `padded` is as long as the longest address, and so at least as long as `bytes`.
-    let address = unsafe {
-        padded.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        read_address(kind, padded.as_ptr().cast())?
-    };
-    if len < address.to_bytes().len() {
-        return Err(refuse!(FI_LOG_CORE, Error::INVAL, "{len} bytes are too few for this address"));
+/// An address that comes with no length, as in `fi_connect`.
+pub struct AddressPointer(*const c_void);
+
+argument!([] AddressPointer = (address: *const c_void) => AddressPointer(address));
+
+impl AddressPointer {
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
     }
-    Ok(address)
+
+    /// `kind` is the type of the endpoint, or of the AV, that the call is made on.
+    pub fn read(self, kind: EpType) -> Result<Address> {
+        // SAFETY: the program passes NULL, or an address for that type.
+        unsafe { read_address(kind, self.0) }
+    }
+}
+
+/// The address that `fi_setname` is given.
+pub fn socket_name(name: Bytes<'_>) -> Result<SockAddr> {
+    SockAddr::from_bytes(name.first(size_of::<libc::sockaddr_storage>(), "addr")?).map_err(
+        |error| refuse!(FI_LOG_CORE, error, "these {} bytes are no socket address", name.len()),
+    )
 }
 
 /// An `fi_info` for the program, which frees it with `fi_freeinfo`.

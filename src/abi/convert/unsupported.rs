@@ -1,9 +1,11 @@
 //! Entry points that answer `-FI_ENOSYS`. libfabric calls most slots blindly, so none is NULL.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 
-use super::args::copy_text;
+use super::entry::entry;
 use super::handle::{Object, Table, close};
+use super::pointers::TextBuffer;
+use crate::base::error::{Error, Result};
 use crate::ffi::sys;
 
 /// A function pointer type that has a `-FI_ENOSYS` implementation.
@@ -35,16 +37,8 @@ pub const fn enosys<F: Slot>() -> Option<F> {
 }
 
 /// `fi_tostr` prints whatever this leaves in the buffer, and so has no way to hear `-FI_ENOSYS`.
-///
-/// # Safety
-/// `buffer` is NULL or holds `len` bytes.
-pub unsafe extern "C" fn tostr(fid: *const sys::fid, buffer: *mut c_char, len: usize) -> c_int {
-    if buffer.is_null() {
-        return -libc::EINVAL;
-    }
-    // SAFETY: the caller's promise.
-    unsafe { copy_text(&format!("{fid:p}\n"), buffer, len) };
-    0
+pub fn tostr(fid: *const sys::fid, buffer: TextBuffer) -> Result<()> {
+    if buffer.fill(&format!("{fid:p}\n")).is_null() { Err(Error::INVAL) } else { Ok(()) }
 }
 
 /// The base table of a handle that can only be closed; others override its slots.
@@ -55,7 +49,7 @@ pub const fn base_ops<T: Object>() -> sys::fi_ops {
         bind: enosys(),
         control: enosys(),
         ops_open: enosys(),
-        tostr: Some(tostr),
+        tostr: entry(tostr),
         ops_set: enosys(),
     }
 }

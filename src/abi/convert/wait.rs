@@ -1,14 +1,11 @@
-//! What CQs, EQs and counters share: blocking calls, and the `fi_control` commands of wait objects.
+//! What CQs, EQs and counters share: blocking calls.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
-use super::args::Out;
 use super::handle::guard;
 use crate::base::error::{Error, Result};
 use crate::ffi::os::cancel;
-use crate::ffi::os::poll::readable;
 use crate::ffi::os::wait::Wait;
-use crate::ffi::sys;
 
 /// A step of a blocking call that does not sleep.
 pub fn step<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -47,27 +44,4 @@ pub unsafe fn retry(
         Err(Error::INTR) => Err(Error::AGAIN),
         answer => answer?.ok_or(Error::AGAIN),
     }
-}
-
-/// # Safety
-/// `argument` is NULL or what `command` takes for this kind of wait object.
-pub unsafe fn control(wait: &Wait, command: c_int, argument: *mut c_void) -> Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match command as u32 {
-            sys::FI_GETWAITOBJ => Out::new(argument.cast(), "the argument")?.set(wait.kind()),
-            sys::FI_GETWAIT if wait.kind() == sys::FI_WAIT_POLLFD => {
-                let set = argument.cast::<sys::fi_wait_pollfd>().as_mut().ok_or(Error::INVAL)?;
-                // The one descriptor never changes, so neither does the index.
-                set.change_index = 1;
-                if std::mem::replace(&mut set.nfds, 1) == 0 {
-                    return Err(Error::TOOSMALL);
-                }
-                Out::new(set.fd, "fd")?.set(readable(wait.export()?));
-            }
-            sys::FI_GETWAIT => Out::new(argument.cast(), "the argument")?.set(wait.export()?),
-            _ => return Err(Error::NOSYS),
-        }
-    }
-    Ok(())
 }

@@ -3,15 +3,16 @@
 //! All the calls are brought to the form of `fi_compare_atomicmsg`, with the parts that their
 //! family lacks left empty.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use super::ep_handle::endpoint;
+use super::ep_handle::{EndpointHandle, endpoint};
 use super::flow_control::Credited;
 use super::post::{Call, Operation, buffer, only, remote, transmit};
 use crate::abi::convert::args::{Out, input};
-use crate::abi::convert::handle::{Table, object, status};
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::{Fid, Table};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ep::msg::Reliable;
@@ -19,6 +20,7 @@ use crate::ep::msg::atomic::{self, Family, SIZE};
 use crate::ffi::sys::{self, fi_addr_t, fi_ioc, fid_ep};
 use crate::ffi::verbs::buffer::Buffer;
 use crate::ffi::verbs::send::Verb;
+use crate::info::EpType;
 use crate::object::domain::Domain;
 
 pub static OPS: Table<sys::fi_ops_atomic> = Table(sys::fi_ops_atomic {
@@ -33,9 +35,9 @@ pub static OPS: Table<sys::fi_ops_atomic> = Table(sys::fi_ops_atomic {
     compwrite: Some(compwrite),
     compwritev: Some(compwritev),
     compwritemsg: Some(compwritemsg),
-    writevalid: Some(valid::<0>),
-    readwritevalid: Some(valid::<{ sys::FI_FETCH_ATOMIC }>),
-    compwritevalid: Some(valid::<{ sys::FI_COMPARE_ATOMIC }>),
+    writevalid: entry(valid::<0>),
+    readwritevalid: entry(valid::<{ sys::FI_FETCH_ATOMIC }>),
+    compwritevalid: entry(valid::<{ sys::FI_COMPARE_ATOMIC }>),
 });
 
 /// One of an operation's local arrays of elements.
@@ -252,37 +254,29 @@ fn supported(domain: &Domain, flags: u64, datatype: u32, op: u32) -> Result<()> 
     atomic::classify(domain, family, datatype, op).map(drop)
 }
 
-unsafe extern "C" fn valid<const FAMILY: u64>(
-    fid: *mut fid_ep,
+fn valid<const FAMILY: u64>(
+    ep: Fid<'_, EndpointHandle<Reliable>>,
     datatype: u32,
     op: u32,
-    count: *mut usize,
-) -> c_int {
-    // SAFETY: see the top of the file.
-    status(|| unsafe {
-        supported(&endpoint::<Reliable>(fid).domain, FAMILY, datatype, op)?;
-        Out::new(count, "count").map(|count| count.set(1))
-    })
+    count: Out<usize>,
+) -> Result<()> {
+    supported(&ep.endpoint.domain, FAMILY, datatype, op).map(|()| count.set(1))
 }
 
-pub unsafe extern "C" fn query(
-    domain: *mut sys::fid_domain,
+pub fn query(
+    domain: Fid<'_, Arc<Domain>>,
     datatype: u32,
     op: u32,
-    attr: *mut sys::fi_atomic_attr,
+    attr: Out<sys::fi_atomic_attr>,
     flags: u64,
-) -> c_int {
-    // SAFETY: see the top of the file.
-    status(|| unsafe {
-        let domain = object::<Arc<Domain>>(domain);
-        if domain.kind == crate::info::EpType::Dgram {
-            return Err(Error::OPNOTSUPP);
+) -> Result<()> {
+    attr.set(match domain.kind {
+        EpType::Dgram => return Err(Error::OPNOTSUPP),
+        EpType::Rdm => super::rdm::atomic::attributes(flags, datatype, op)?,
+        EpType::Msg => {
+            supported(&domain, flags, datatype, op)?;
+            sys::fi_atomic_attr { count: 1, size: SIZE }
         }
-        if domain.kind == crate::info::EpType::Rdm {
-            let attributes = super::rdm::atomic::attributes(flags, datatype, op)?;
-            return Out::new(attr, "attr").map(|attr| attr.set(attributes));
-        }
-        supported(domain, flags, datatype, op)?;
-        Out::new(attr, "attr").map(|attr| attr.set(sys::fi_atomic_attr { count: 1, size: SIZE }))
-    })
+    });
+    Ok(())
 }

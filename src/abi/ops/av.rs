@@ -3,14 +3,15 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
-use crate::abi::convert::args::{
-    Out, array, copy_out, copy_text, input, null, read_text, require_no_flags,
-};
-use crate::abi::convert::handle::{self, Object, Table, count, downcast, guard, object, status};
-use crate::abi::convert::info::read_address;
+use crate::abi::convert::args::{Out, array, null, read_text, require_no_flags};
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::{self, Fid, Object, Table, count, object, status};
+use crate::abi::convert::info::{AddressPointer, read_address};
+use crate::abi::convert::pointers::{Array, Reply};
 use crate::abi::convert::unsupported::{base_ops, enosys};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
+use crate::ep::bindings::Binding;
 use crate::ffi::os::cancel;
 use crate::ffi::sys;
 use crate::info::{self, EpType};
@@ -29,19 +30,19 @@ unsafe impl Object for Arc<Av> {
 }
 
 pub static FID_OPS: Table<sys::fi_ops> =
-    Table(sys::fi_ops { bind: Some(bind), ..base_ops::<Arc<Av>>() });
+    Table(sys::fi_ops { bind: entry(bind), ..base_ops::<Arc<Av>>() });
 
 /// The table as libfabric 1.20 extends it.
 #[repr(C)]
 struct Ops {
     first: sys::fi_ops_av,
     insert_auth_key:
-        Option<unsafe extern "C" fn(Fid, *const c_void, usize, *mut u64, u64) -> c_int>,
-    lookup_auth_key: Option<unsafe extern "C" fn(Fid, u64, *mut c_void, *mut usize) -> c_int>,
-    set_user_id: unsafe extern "C" fn(Fid, sys::fi_addr_t, sys::fi_addr_t, u64) -> c_int,
+        Option<unsafe extern "C" fn(RawAv, *const c_void, usize, *mut u64, u64) -> c_int>,
+    lookup_auth_key: Option<unsafe extern "C" fn(RawAv, u64, *mut c_void, *mut usize) -> c_int>,
+    set_user_id: Option<unsafe extern "C" fn(RawAv, u64, u64, u64) -> c_int>,
 }
 
-type Fid = *mut sys::fid_av;
+type RawAv = *mut sys::fid_av;
 
 static OPS: Table<Ops> = Table(Ops {
     first: sys::fi_ops_av {
@@ -49,42 +50,37 @@ static OPS: Table<Ops> = Table(Ops {
         insert: Some(insert),
         insertsvc: Some(insertsvc),
         insertsym: Some(insertsym),
-        remove: Some(remove),
-        lookup: Some(lookup),
-        straddr: Some(straddr),
+        remove: entry(remove),
+        lookup: entry(lookup),
+        straddr: entry(straddr),
         av_set: enosys(),
     },
     insert_auth_key: enosys(),
     lookup_auth_key: enosys(),
-    set_user_id,
+    set_user_id: entry(set_user_id),
 });
 
-pub unsafe extern "C" fn open(
-    domain: *mut sys::fid_domain,
-    attr: *mut sys::fi_av_attr,
-    av: *mut *mut sys::fid_av,
+pub fn open(
+    domain: Fid<'_, Arc<Domain>>,
+    attr: &mut sys::fi_av_attr,
+    out: Out<*mut sys::fid_av>,
     context: *mut c_void,
-) -> c_int {
-    // SAFETY: the arguments are as fi_av(3) describes them.
-    status(|| unsafe {
-        let out = Out::new(av, "av")?;
-        let av = Arc::new(Av::open(object::<Arc<Domain>>(domain), input(attr, "attr")?)?);
-        if (*attr).type_ == sys::FI_AV_UNSPEC {
-            (*attr).type_ = sys::FI_AV_TABLE;
-        }
-        let fid = handle::fid(sys::FI_CLASS_AV, &FID_OPS, context);
-        out.set(handle::publish(sys::fid_av { fid, ops: OPS.as_ptr().cast() }, av));
-        Ok(())
-    })
+) -> Result<()> {
+    let av = Arc::new(Av::open(&domain, attr)?);
+    if attr.type_ == sys::FI_AV_UNSPEC {
+        attr.type_ = sys::FI_AV_TABLE;
+    }
+    let fid = handle::fid(sys::FI_CLASS_AV, &FID_OPS, context);
+    out.set(handle::publish(sys::fid_av { fid, ops: OPS.as_ptr().cast() }, av));
+    Ok(())
 }
 
-unsafe extern "C" fn bind(av: *mut sys::fid, other: *mut sys::fid, flags: u64) -> c_int {
-    // SAFETY: `av` is open, and `other` is NULL or open.
-    status(|| unsafe {
-        require_no_flags(flags)?;
-        let refusal = || refuse!(FI_LOG_AV, Error::INVAL, "an AV binds only to one of our EQs");
-        object::<Arc<Av>>(av.cast()).bind(downcast(other, &super::eq::FID_OPS).ok_or_else(refusal)?)
-    })
+fn bind(av: Fid<'_, Arc<Av>>, other: Option<Binding<'_>>, flags: u64) -> Result<()> {
+    require_no_flags(flags)?;
+    let Some(Binding::Eq(eq)) = other else {
+        return Err(refuse!(FI_LOG_AV, Error::INVAL, "an AV binds only to one of our EQs"));
+    };
+    av.bind(eq)
 }
 
 /// Inserts `total` addresses, and returns how many went in, or else 0 and reports that to an EQ.
@@ -92,7 +88,7 @@ unsafe extern "C" fn bind(av: *mut sys::fid, other: *mut sys::fid, flags: u64) -
 /// # Safety
 /// `av` is open. `entries`, and with `FI_SYNC_ERR` `context`, are NULL or hold `total` elements.
 unsafe fn insert_each(
-    fid: Fid,
+    fid: RawAv,
     total: Option<usize>,
     entries: *mut sys::fi_addr_t,
     flags: u64,
@@ -138,7 +134,7 @@ unsafe fn insert_each(
 }
 
 unsafe extern "C" fn insert(
-    av: Fid,
+    av: RawAv,
     mut addresses: *const c_void,
     total: usize,
     entries: *mut sys::fi_addr_t,
@@ -165,19 +161,19 @@ unsafe extern "C" fn insert(
 }
 
 unsafe extern "C" fn insertsvc(
-    av: Fid,
+    av: RawAv,
     node: *const c_char,
     service: *const c_char,
-    entry: *mut sys::fi_addr_t,
+    place: *mut sys::fi_addr_t,
     flags: u64,
     context: *mut c_void,
 ) -> c_int {
     // SAFETY: the arguments are as fi_av(3) describes them.
-    unsafe { insertsym(av, node, 1, service, 1, entry, flags, context) }
+    unsafe { insertsym(av, node, 1, service, 1, place, flags, context) }
 }
 
 unsafe extern "C" fn insertsym(
-    av: Fid,
+    av: RawAv,
     node: *const c_char,
     nodes: usize,
     service: *const c_char,
@@ -202,51 +198,28 @@ unsafe extern "C" fn insertsym(
     })
 }
 
-unsafe extern "C" fn remove(
-    av: Fid,
-    entries: *mut sys::fi_addr_t,
-    total: usize,
-    flags: u64,
-) -> c_int {
-    status(|| {
-        require_no_flags(flags)?;
-        // SAFETY: `av` is open, and `entries` is NULL or holds `total` elements.
-        unsafe { object::<Arc<Av>>(av).remove(array(entries, total, "fi_addr")?) }
-    })
+fn remove(av: Fid<'_, Arc<Av>>, entries: Array<'_, sys::fi_addr_t>, flags: u64) -> Result<()> {
+    require_no_flags(flags)?;
+    av.remove(entries.first(usize::MAX, "fi_addr")?)
 }
 
-unsafe extern "C" fn set_user_id(av: Fid, entry: u64, id: u64, flags: u64) -> c_int {
-    // SAFETY: `av` is open.
-    status(|| {
-        require_no_flags(flags)
-            .and_then(|()| unsafe { object::<Arc<Av>>(av) }.set_user_id(entry, id))
-    })
+fn set_user_id(av: Fid<'_, Arc<Av>>, entry: u64, id: u64, flags: u64) -> Result<()> {
+    require_no_flags(flags)?;
+    av.set_user_id(entry, id)
 }
 
-unsafe extern "C" fn lookup(
-    av: Fid,
-    entry: sys::fi_addr_t,
-    address: *mut c_void,
-    len: *mut usize,
-) -> c_int {
-    // SAFETY: `av` is open, and `address` holds `*len` bytes. A short buffer is no error here.
-    status(|| unsafe {
-        copy_out(&object::<Arc<Av>>(av).lookup(entry)?.to_bytes(), address, len).map(drop)
-    })
+fn lookup(av: Fid<'_, Arc<Av>>, entry: sys::fi_addr_t, reply: Reply<'_>) -> Result<()> {
+    match reply.set(&av.lookup(entry)?.to_bytes()) {
+        // fi_av(3): a short buffer is no error here.
+        Err(Error::TOOSMALL) => Ok(()),
+        result => result,
+    }
 }
 
-unsafe extern "C" fn straddr(
-    av: Fid,
-    address: *const c_void,
-    buffer: *mut c_char,
-    len: *mut usize,
-) -> *const c_char {
-    // SAFETY: `av` is open, `address` is NULL or an address, and `buffer` holds `*len` bytes.
-    let written = guard(|| unsafe {
-        let text = read_address(object::<Arc<Av>>(av).kind(), address)?.to_string();
-        copy_text(&text, buffer, *input(len, "len")?);
-        len.write(text.len() + 1);
-        Ok(())
-    });
-    written.map_or(std::ptr::null(), |()| buffer)
+fn straddr(
+    av: Fid<'_, Arc<Av>>,
+    address: AddressPointer,
+    reply: Reply<'_>,
+) -> Result<*const c_char> {
+    Ok(reply.set_text(&address.read(av.kind())?.to_string()))
 }

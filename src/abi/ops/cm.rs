@@ -1,14 +1,16 @@
 //! `fi_cm(3)` on active endpoints.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 
-use super::ep_handle::endpoint;
-use crate::abi::convert::args::{Out, array, copy_all_out, require_no_flags};
-use crate::abi::convert::handle::{self, Object, Table, object, status};
-use crate::abi::convert::info::{read_address, sized_address};
+use super::ep_handle::EndpointHandle;
+use crate::abi::convert::args::{Out, require_no_flags};
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::{self, Fid, Object, Table};
+use crate::abi::convert::info::{AddressPointer, socket_name};
+use crate::abi::convert::pointers::{Bytes, Reply};
 use crate::abi::convert::unsupported::{NO_CM, base_ops};
 use crate::base::error::{Error, Result};
-use crate::base::log::log;
+use crate::base::log::{log, refuse};
 use crate::ep::dgram::Unreliable;
 use crate::ep::dgram::multicast::Multicast;
 use crate::ep::msg::Reliable;
@@ -18,19 +20,19 @@ use crate::proto::addr::{Address, UdAddr};
 use crate::proto::private_data::MAX_DATA;
 
 pub static CONNECTED_OPS: Table<sys::fi_ops_cm> = Table(sys::fi_ops_cm {
-    setname: Some(setname),
-    getname: Some(getname),
-    getpeer: Some(getpeer),
-    connect: Some(connect),
-    accept: Some(accept),
-    shutdown: Some(shutdown),
+    setname: entry(setname),
+    getname: entry(getname),
+    getpeer: entry(getpeer),
+    connect: entry(connect),
+    accept: entry(accept),
+    shutdown: entry(shutdown),
     ..NO_CM
 });
 
 pub static DATAGRAM_OPS: Table<sys::fi_ops_cm> = Table(sys::fi_ops_cm {
-    setname: Some(set_service),
-    getname: Some(get_datagram_name),
-    join: Some(join),
+    setname: entry(set_service),
+    getname: entry(get_datagram_name),
+    join: entry(join),
     ..NO_CM
 });
 
@@ -45,135 +47,78 @@ unsafe impl Object for Multicast {
 
 static MULTICAST_OPS: Table<sys::fi_ops> = Table(base_ops::<Multicast>());
 
+type Connected<'a> = Fid<'a, EndpointHandle<Reliable>>;
+type Datagram<'a> = Fid<'a, EndpointHandle<Unreliable>>;
+
 /// fi_cm(3) has connection data that is too long cut short, with no error.
-///
-/// # Safety
-/// `data` is NULL or holds `len` bytes for `'a`.
-pub unsafe fn connection_data<'a>(data: *const c_void, len: usize) -> Result<&'a [u8]> {
-    if len > MAX_DATA {
+pub fn connection_data<'a>(data: Bytes<'a>) -> Result<&'a [u8]> {
+    if data.len() > MAX_DATA {
         log!(
             FI_LOG_WARN,
             FI_LOG_EP_CTRL,
             "connection data is cut to FI_OPT_CM_DATA_SIZE, {MAX_DATA} bytes"
         );
     }
-    // SAFETY: the caller's promise.
-    unsafe { array(data.cast(), len.min(MAX_DATA), "param") }
+    data.first(MAX_DATA, "param")
 }
 
-unsafe extern "C" fn setname(fid: sys::fid_t, address: *mut c_void, len: usize) -> c_int {
-    // SAFETY: the endpoint is open, and `address` holds `len` bytes.
-    status(|| unsafe {
-        let address = sized_address(EpType::Msg, address, len)?.socket().ok_or(Error::INVAL)?;
-        endpoint::<Reliable>(fid).connection.bind(address)
-    })
+fn setname(ep: Connected<'_>, name: Bytes<'_>) -> Result<()> {
+    ep.endpoint.connection.bind(socket_name(name)?)
 }
 
 /// The device picks a datagram endpoint's address, so only the service is taken.
-unsafe extern "C" fn set_service(fid: sys::fid_t, address: *mut c_void, len: usize) -> c_int {
-    // SAFETY: the endpoint is open, and `address` holds `len` bytes.
-    status(|| unsafe {
-        let Address::Ud(address) = sized_address(EpType::Dgram, address, len)? else {
-            return Err(Error::INVAL);
-        };
-        endpoint::<Unreliable>(fid)
-            .setup_to_change()
-            .map(|mut setup| setup.service = address.service)
-    })
+fn set_service(ep: Datagram<'_>, name: Bytes<'_>) -> Result<()> {
+    let bytes = name.first(UdAddr::LEN, "addr")?.first_chunk().ok_or_else(|| {
+        refuse!(FI_LOG_EP_CTRL, Error::INVAL, "{} bytes are too few for the address", name.len())
+    })?;
+    ep.endpoint.setup_to_change()?.service = UdAddr::from_bytes(bytes).service;
+    Ok(())
 }
 
-unsafe extern "C" fn getname(fid: sys::fid_t, address: *mut c_void, len: *mut usize) -> c_int {
-    // SAFETY: the endpoint is open, and `address` holds `*len` bytes.
-    status(|| unsafe {
-        copy_all_out(
-            &endpoint::<Reliable>(fid).connection.local_address()?.to_bytes(),
-            address,
-            len,
-        )
-    })
+fn getname(ep: Connected<'_>, reply: Reply<'_>) -> Result<()> {
+    reply.set(&ep.endpoint.connection.local_address()?.to_bytes())
 }
 
-unsafe extern "C" fn get_datagram_name(
-    fid: sys::fid_t,
-    address: *mut c_void,
-    len: *mut usize,
-) -> c_int {
-    // SAFETY: the endpoint is open, and `address` holds `*len` bytes.
-    status(|| unsafe {
-        // The address has its length before `fi_enable` gives it a value.
-        let name = match len.as_ref() {
-            Some(0) => UdAddr::default(),
-            _ => endpoint::<Unreliable>(fid).enabled()?.service.name,
-        };
-        copy_all_out(&Address::Ud(name).to_bytes(), address, len)
-    })
+fn get_datagram_name(ep: Datagram<'_>, reply: Reply<'_>) -> Result<()> {
+    // The address has its length before `fi_enable` gives it a value.
+    let name = match reply.room() {
+        0 => UdAddr::default(),
+        _ => ep.endpoint.enabled()?.service.name,
+    };
+    reply.set(&Address::Ud(name).to_bytes())
 }
 
-unsafe extern "C" fn getpeer(
-    fid: *mut sys::fid_ep,
-    address: *mut c_void,
-    len: *mut usize,
-) -> c_int {
-    // SAFETY: the endpoint is open, and `address` holds `*len` bytes.
-    status(|| unsafe {
-        copy_all_out(
-            &endpoint::<Reliable>(fid).connection.peer().ok_or(Error::NOTCONN)?.to_bytes(),
-            address,
-            len,
-        )
-    })
+fn getpeer(ep: Connected<'_>, reply: Reply<'_>) -> Result<()> {
+    reply.set(&ep.endpoint.connection.peer().ok_or(Error::NOTCONN)?.to_bytes())
 }
 
-unsafe extern "C" fn connect(
-    fid: *mut sys::fid_ep,
-    peer: *const c_void,
-    data: *const c_void,
-    len: usize,
-) -> c_int {
-    // SAFETY: the arguments are as fi_cm(3) describes them.
-    status(|| unsafe {
-        let peer = (!peer.is_null())
-            .then(|| read_address(EpType::Msg, peer)?.socket().ok_or(Error::INVAL));
-        endpoint::<Reliable>(fid).connect(peer.transpose()?, connection_data(data, len)?)
-    })
+fn connect(ep: Connected<'_>, peer: AddressPointer, data: Bytes<'_>) -> Result<()> {
+    let peer = (!peer.is_null()).then(|| peer.read(EpType::Msg)?.socket().ok_or(Error::INVAL));
+    ep.endpoint.connect(peer.transpose()?, connection_data(data)?)
 }
 
-unsafe extern "C" fn accept(fid: *mut sys::fid_ep, data: *const c_void, len: usize) -> c_int {
-    // SAFETY: the endpoint is open, and `data` holds `len` bytes.
-    status(|| unsafe { endpoint::<Reliable>(fid).accept(connection_data(data, len)?) })
+fn accept(ep: Connected<'_>, data: Bytes<'_>) -> Result<()> {
+    ep.endpoint.accept(connection_data(data)?)
 }
 
-unsafe extern "C" fn shutdown(fid: *mut sys::fid_ep, flags: u64) -> c_int {
-    // SAFETY: the endpoint is open.
-    status(|| {
-        require_no_flags(flags).and_then(|()| unsafe { endpoint::<Reliable>(fid) }.shut_down())
-    })
+fn shutdown(ep: Connected<'_>, flags: u64) -> Result<()> {
+    require_no_flags(flags)?;
+    ep.endpoint.shut_down()
 }
 
-unsafe extern "C" fn join(
-    fid: *mut sys::fid_ep,
-    group: *const c_void,
+fn join(
+    ep: Datagram<'_>,
+    group: AddressPointer,
     flags: u64,
-    mc: *mut *mut sys::fid_mc,
+    out: Out<*mut sys::fid_mc>,
     context: *mut c_void,
-) -> c_int {
-    // SAFETY: the arguments are as fi_cm(3) describes them, and the new handle is ours alone until
-    // it is returned.
-    status(|| unsafe {
-        let out = Out::new(mc, "mc")?;
-        let Address::Ud(group) = read_address(EpType::Dgram, group)? else {
-            return Err(Error::INVAL);
-        };
-        let multicast = Multicast::open(endpoint::<Unreliable>(fid), group, flags)?;
-        let fid = sys::fid_mc {
-            fid: handle::fid(sys::FI_CLASS_MC, &MULTICAST_OPS, context),
-            fi_addr: multicast.fi_addr(),
-        };
-        let mc = handle::publish(fid, multicast);
-        object::<Multicast>(mc).join(mc as usize).inspect_err(|_| {
-            handle::close::<Multicast>(mc.cast());
-        })?;
-        out.set(mc);
-        Ok(())
-    })
+) -> Result<()> {
+    let Address::Ud(group) = group.read(EpType::Dgram)? else { return Err(Error::INVAL) };
+    let multicast = Multicast::open(&ep.endpoint, group, flags)?;
+    let fid = sys::fid_mc {
+        fid: handle::fid(sys::FI_CLASS_MC, &MULTICAST_OPS, context),
+        fi_addr: multicast.fi_addr(),
+    };
+    out.set(handle::try_publish(fid, multicast, Multicast::join)?);
+    Ok(())
 }

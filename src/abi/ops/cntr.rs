@@ -3,11 +3,13 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use crate::abi::convert::args::{Out, input, require_no_flags};
-use crate::abi::convert::handle::{self, Table, guard, object, shared_objects, status};
+use crate::abi::convert::args::{Out, require_no_flags};
+use crate::abi::convert::control::Control;
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::{self, Fid, Table, guard, object, shared_objects, status};
 use crate::abi::convert::unsupported::base_ops;
 use crate::abi::convert::wait;
-use crate::base::error::Error;
+use crate::base::error::{Error, Result};
 use crate::base::lock::Level;
 use crate::ffi::sys;
 use crate::object::cntr::Counter;
@@ -17,7 +19,7 @@ use crate::transport::counter::Outcome;
 shared_objects!(Counter => sys::fid_cntr);
 
 pub static FID_OPS: Table<sys::fi_ops> =
-    Table(sys::fi_ops { control: Some(control), ..base_ops::<Arc<Counter>>() });
+    Table(sys::fi_ops { control: entry(control), ..base_ops::<Arc<Counter>>() });
 
 static OPS: Table<sys::fi_ops_cntr> = Table(sys::fi_ops_cntr {
     size: size_of::<sys::fi_ops_cntr>(),
@@ -25,8 +27,8 @@ static OPS: Table<sys::fi_ops_cntr> = Table(sys::fi_ops_cntr {
     readerr: Some(read::<true>),
     add: Some(add::<false>),
     adderr: Some(add::<true>),
-    set: Some(set::<false>),
-    seterr: Some(set::<true>),
+    set: entry(set::<false>),
+    seterr: entry(set::<true>),
     wait: Some(wait),
 });
 
@@ -34,33 +36,26 @@ const fn outcome(errors: bool) -> Outcome {
     if errors { Outcome::Error } else { Outcome::Success }
 }
 
-pub unsafe extern "C" fn open(
-    domain: *mut sys::fid_domain,
-    attr: *mut sys::fi_cntr_attr,
-    counter: *mut *mut sys::fid_cntr,
+pub fn open(
+    domain: Fid<'_, Arc<Domain>>,
+    attr: &mut sys::fi_cntr_attr,
+    out: Out<*mut sys::fid_cntr>,
     context: *mut c_void,
-) -> c_int {
-    // SAFETY: the arguments are as fi_cntr(3) describes them.
-    status(|| unsafe {
-        let out = Out::new(counter, "cntr")?;
-        let counter = Arc::new(Counter::open(object::<Arc<Domain>>(domain), input(attr, "attr")?)?);
-        let fid = handle::fid(sys::FI_CLASS_CNTR, &FID_OPS, context);
-        out.set(handle::publish(sys::fid_cntr { fid, ops: OPS.as_ptr() }, counter));
-        Ok(())
-    })
+) -> Result<()> {
+    let counter = Arc::new(Counter::open(&domain, attr)?);
+    let fid = handle::fid(sys::FI_CLASS_CNTR, &FID_OPS, context);
+    out.set(handle::publish(sys::fid_cntr { fid, ops: OPS.as_ptr() }, counter));
+    Ok(())
 }
 
-unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
-    // SAFETY: the counter is open, and `argument` is what `command` takes.
-    status(|| unsafe {
-        let wait = &object::<Arc<Counter>>(fid.cast()).values.wait;
-        // No flag is defined for a counter.
-        match command as u32 {
-            sys::FI_GETOPSFLAG => Out::new(argument.cast(), "flags").map(|out| out.set(0_u64)),
-            sys::FI_SETOPSFLAG => require_no_flags(*input(argument.cast(), "flags")?),
-            _ => wait::control(wait, command, argument),
-        }
-    })
+fn control(counter: Fid<'_, Arc<Counter>>, control: Control) -> Result<()> {
+    // No flag is defined for a counter.
+    match control {
+        Control::GetOpsFlag { out, .. } => out.set(0),
+        Control::SetOpsFlag(flags) => require_no_flags(flags)?,
+        control => control.on_wait(&counter.values.wait)?,
+    }
+    Ok(())
 }
 
 /// # Safety
@@ -90,13 +85,9 @@ unsafe extern "C" fn add<const ERRORS: bool>(fid: *mut sys::fid_cntr, amount: u6
     })
 }
 
-unsafe extern "C" fn set<const ERRORS: bool>(fid: *mut sys::fid_cntr, value: u64) -> c_int {
-    // SAFETY: the counter is open.
-    let (counter, _) = unsafe { called(fid) };
-    status(|| {
-        counter.values.set(outcome(ERRORS), value);
-        Ok(())
-    })
+fn set<const ERRORS: bool>(counter: Fid<'_, Arc<Counter>>, value: u64) -> Result<()> {
+    counter.values.set(outcome(ERRORS), value);
+    Ok(())
 }
 
 unsafe extern "C" fn wait(fid: *mut sys::fid_cntr, threshold: u64, timeout: c_int) -> c_int {

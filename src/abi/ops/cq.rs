@@ -6,9 +6,12 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::extension::{FI_RUSTVERBS_CQ_OPS_1, fi_rustverbs_ops_cq};
-use crate::abi::convert::args::{Out, error_data, explanation, input, null, require_no_flags};
-use crate::abi::convert::handle::{self, Table, count, counted, object, shared_objects, status};
+use crate::abi::convert::args::{Out, error_data, null, require_no_flags};
+use crate::abi::convert::control::Control;
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::{self, Fid, Table, count, counted, object, shared_objects};
 use crate::abi::convert::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};
+use crate::abi::convert::pointers::TextBuffer;
 use crate::abi::convert::unsupported::base_ops;
 use crate::abi::convert::wait;
 use crate::base::error::{Error, Result};
@@ -25,8 +28,8 @@ use crate::transport::completion;
 shared_objects!(Cq => sys::fid_cq);
 
 pub static FID_OPS: Table<sys::fi_ops> = Table(sys::fi_ops {
-    control: Some(control),
-    ops_open: Some(ops_open),
+    control: entry(control),
+    ops_open: entry(ops_open),
     ..base_ops::<Arc<Cq>>()
 });
 
@@ -52,8 +55,8 @@ impl<const LOCKS: bool, F: Format> Specialised<LOCKS, F> {
             readerr: Some(readerr),
             sread: Some(sread::<LOCKS, F>),
             sreadfrom: Some(sreadfrom::<LOCKS, F>),
-            signal: Some(signal),
-            strerror: Some(strerror),
+            signal: entry(signal),
+            strerror: entry(strerror),
         },
         extension: fi_rustverbs_ops_cq {
             size: size_of::<fi_rustverbs_ops_cq>(),
@@ -77,31 +80,25 @@ fn tables<const LOCKS: bool>(format: u32) -> Result<&'static Table<Tables>> {
     })
 }
 
-pub unsafe extern "C" fn open(
-    domain: *mut sys::fid_domain,
-    attr: *mut sys::fi_cq_attr,
-    cq: *mut *mut sys::fid_cq,
+pub fn open(
+    domain: Fid<'_, Arc<Domain>>,
+    attr: &mut sys::fi_cq_attr,
+    out: Out<*mut sys::fid_cq>,
     context: *mut c_void,
-) -> c_int {
-    // SAFETY: the arguments are as fi_cq(3) describes them.
-    status(|| unsafe {
-        let (domain, given, out) =
-            (object::<Arc<Domain>>(domain), *input(attr, "attr")?, Out::new(cq, "cq")?);
-        let tables =
-            if domain.threading.locks() { tables::<true> } else { tables::<false> }(given.format)?;
-        let cq = Arc::new(Cq::open(domain, &given)?);
-        if given.format == sys::FI_CQ_FORMAT_UNSPEC {
-            (*attr).format = sys::FI_CQ_FORMAT_CONTEXT;
-        }
-        let fid = handle::fid(sys::FI_CLASS_CQ, &FID_OPS, context);
-        out.set(handle::publish(sys::fid_cq { fid, ops: tables.as_ptr().cast() }, cq));
-        Ok(())
-    })
+) -> Result<()> {
+    let tables =
+        if domain.threading.locks() { tables::<true> } else { tables::<false> }(attr.format)?;
+    let cq = Arc::new(Cq::open(&domain, attr)?);
+    if attr.format == sys::FI_CQ_FORMAT_UNSPEC {
+        attr.format = sys::FI_CQ_FORMAT_CONTEXT;
+    }
+    let fid = handle::fid(sys::FI_CLASS_CQ, &FID_OPS, context);
+    out.set(handle::publish(sys::fid_cq { fid, ops: tables.as_ptr().cast() }, cq));
+    Ok(())
 }
 
-unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
-    // SAFETY: the CQ is open, and `argument` is what `command` takes.
-    status(|| unsafe { wait::control(&object::<Arc<Cq>>(fid.cast()).wait, command, argument) })
+fn control(cq: Fid<'_, Arc<Cq>>, control: Control) -> Result<()> {
+    control.on_wait(&cq.wait)
 }
 
 /// # Safety
@@ -273,25 +270,18 @@ unsafe extern "C" fn readerr(
     unsafe { readerrfromconn(fid, entry, &mut ptr::null_mut(), flags) }
 }
 
-unsafe extern "C" fn signal(fid: *mut sys::fid_cq) -> c_int {
-    // SAFETY: the CQ is open.
-    let cq = unsafe { object::<Arc<Cq>>(fid) };
-    status(|| cq.wait.require_blocking().map(|()| cq.signal()))
+fn signal(cq: Fid<'_, Arc<Cq>>) -> Result<()> {
+    cq.wait.require_blocking().map(|()| cq.signal())
 }
 
-unsafe extern "C" fn strerror(
+fn strerror(
     _: *mut sys::fid_cq,
     status: c_int,
     _data: *const c_void,
-    buffer: *mut c_char,
-    len: usize,
-) -> *const c_char {
-    let text = || {
-        completion::explain(status as u32)
-            .map_or_else(|| format!("work completion status {status}"), str::to_owned)
-    };
-    // SAFETY: `buffer` is NULL or holds `len` bytes.
-    unsafe { explanation(text, buffer, len) }
+    buffer: TextBuffer,
+) -> Result<*const c_char> {
+    let unknown = format!("work completion status {status}");
+    Ok(buffer.explain(completion::explain(status as u32).unwrap_or(&unknown)))
 }
 
 /// The tables of a CQ of ours. A hook forwards `fi_open_ops`, but the program then passes the
@@ -310,24 +300,19 @@ unsafe fn own_tables<'a>(fid: *mut sys::fid_cq) -> Result<&'a Tables> {
     }
 }
 
-unsafe extern "C" fn ops_open(
-    fid: *mut sys::fid,
-    name: *const c_char,
+fn ops_open(
+    cq: Fid<'_, Arc<Cq>>,
+    name: &CStr,
     flags: u64,
-    ops: *mut *mut c_void,
+    out: Out<*mut c_void>,
     _context: *mut c_void,
-) -> c_int {
-    // SAFETY: the CQ is open, `name` is NULL or terminated, and `ops` is NULL or writable.
-    status(|| unsafe {
-        input(name, "name")?;
-        if CStr::from_ptr(name) != FI_RUSTVERBS_CQ_OPS_1 {
-            return Err(Error::NOSYS);
-        }
-        require_no_flags(flags)?;
-        Out::new(ops, "ops")?
-            .set(ptr::from_ref(&own_tables(fid.cast())?.extension).cast_mut().cast());
-        Ok(())
-    })
+) -> Result<()> {
+    if name != FI_RUSTVERBS_CQ_OPS_1 {
+        return Err(Error::NOSYS);
+    }
+    require_no_flags(flags)?;
+    out.set(cq.header().ops.wrapping_byte_add(std::mem::offset_of!(Tables, extension)).cast());
+    Ok(())
 }
 
 /// A program may fetch the extension from one CQ and use it on another, of a different format.

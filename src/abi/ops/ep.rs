@@ -1,20 +1,21 @@
 //! `fi_endpoint(3)` on active endpoints and their aliases.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::sync::Arc;
 
 use super::ep_handle::{EndpointHandle, OpFlags, endpoint};
 use super::flow_control::Credited;
-use super::options::{get_size_option, require_endpoint_level};
+use super::options::{self, OptionName};
 use super::requests::{self, RequestFid};
 use super::{atomic, binding, cm, msg, rdm, rma};
-use crate::abi::convert::args::{Out, input, require_no_flags};
-use crate::abi::convert::handle::{self, Table, count, object, status};
-use crate::abi::convert::info;
+use crate::abi::convert::args::{Out, require_no_flags};
+use crate::abi::convert::control::Control;
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::{self, Fid, Table, count};
+use crate::abi::convert::pointers::{Bytes, Reply};
 use crate::abi::convert::unsupported::{NO_EP, bare_endpoint, base_ops};
-use crate::base::error::Error;
+use crate::base::error::Result;
 use crate::base::lock::Threading;
-use crate::base::log::refuse;
 use crate::ep::bindings::Binding;
 use crate::ep::dgram::{DgramEndpoint, Unreliable};
 use crate::ep::msg::{MsgEndpoint, Reliable};
@@ -26,14 +27,14 @@ use crate::object::domain::Domain;
 /// The tables of one endpoint type.
 trait Tables: Service {
     const FID_OPS: &'static Table<sys::fi_ops> = &Table(sys::fi_ops {
-        bind: Some(bind::<Self>),
-        control: Some(control::<Self>),
+        bind: entry(bind::<Self>),
+        control: entry(control::<Self>),
         ..base_ops::<EndpointHandle<Self>>()
     });
 
     const OPS: &'static Table<sys::fi_ops_ep> = &Table(sys::fi_ops_ep {
-        getopt: Some(getopt::<Self>),
-        setopt: Some(setopt::<Self>),
+        getopt: entry(getopt::<Self>),
+        setopt: entry(setopt::<Self>),
         rx_size_left: Some(size_left::<Self, false>),
         tx_size_left: Some(size_left::<Self, true>),
         ..NO_EP
@@ -84,127 +85,72 @@ fn publish_first<S: Tables>(
     fid
 }
 
-pub unsafe extern "C" fn open(
-    domain: *mut sys::fid_domain,
-    info: *mut sys::fi_info,
-    ep: *mut *mut sys::fid_ep,
+pub fn open(
+    domain: Fid<'_, Arc<Domain>>,
+    info: Info,
+    out: Out<*mut sys::fid_ep>,
     context: *mut c_void,
-) -> c_int {
-    // SAFETY: the arguments are as fi_endpoint(3) describes them.
-    unsafe { open_with_flags(domain, info, ep, 0, context) }
+) -> Result<()> {
+    open_with_flags(domain, info, out, 0, context)
 }
 
-pub unsafe extern "C" fn open_with_flags(
-    domain: *mut sys::fid_domain,
-    info: *mut sys::fi_info,
-    ep: *mut *mut sys::fid_ep,
+pub fn open_with_flags(
+    domain: Fid<'_, Arc<Domain>>,
+    info: Info,
+    out: Out<*mut sys::fid_ep>,
     flags: u64,
     context: *mut c_void,
-) -> c_int {
-    status(|| {
-        require_no_flags(flags)?;
-        // SAFETY: the arguments are as fi_endpoint(3) describes them.
-        let (domain, info, out) =
-            unsafe { (object::<Arc<Domain>>(domain), info::read(info)?, Out::new(ep, "ep")?) };
-        out.set(match locate(&info)? {
-            (EpType::Msg, port) => {
-                let endpoint = MsgEndpoint::open(domain, &port, &info)?;
-                // Last of what can fail, so that a request can still be rejected after an error.
-                let request = if info.handle == 0 {
-                    None
-                } else {
-                    requests::hand_to(&endpoint, info.handle)?
-                };
-                publish_first(endpoint, &info, request, context)
-            }
-            (EpType::Rdm, port) => {
-                rdm::publish(crate::ep::rdm::Endpoint::open(domain, &port, &info)?, &info, context)
-            }
-            (EpType::Dgram, port) => {
-                publish_first(DgramEndpoint::open(domain, &port, &info)?, &info, None, context)
-            }
-        });
-        Ok(())
-    })
-}
-
-unsafe extern "C" fn bind<S: Service>(
-    fid: *mut sys::fid,
-    other: *mut sys::fid,
-    flags: u64,
-) -> c_int {
-    status(|| {
-        // SAFETY: `fid` is open, and `other` is NULL or open.
-        let (handle, binding) =
-            unsafe { (object::<EndpointHandle<S>>(fid.cast()), binding::read(other)?) };
-        let inherited = if let Binding::SharedTransmit(stx) = binding { stx.op_flags } else { 0 };
-        handle.endpoint.bind(binding, flags)?;
-        handle.tx_flags.set(handle.tx_flags.get() | inherited)
-    })
-}
-
-unsafe extern "C" fn control<S: Tables>(
-    fid: *mut sys::fid,
-    command: c_int,
-    argument: *mut c_void,
-) -> c_int {
-    // SAFETY: the endpoint is open, and `argument` is what `command` takes.
-    status(|| unsafe {
-        let handle = object::<EndpointHandle<S>>(fid.cast());
-        match command as u32 {
-            sys::FI_ENABLE => handle.endpoint.enable(),
-            command @ (sys::FI_GETOPSFLAG | sys::FI_SETOPSFLAG) => {
-                OpFlags::control(command, argument, |direction| handle.flags_of(direction))
-            }
-            sys::FI_ALIAS => {
-                let request = input(argument.cast::<sys::fi_alias>(), "the argument")?;
-                let out = Out::new(request.fid, "alias_ep")?;
-                let alias = EndpointHandle {
-                    endpoint: Arc::clone(&handle.endpoint),
-                    tx_flags: OpFlags::new(handle.tx_flags.get()),
-                    rx_flags: OpFlags::new(handle.rx_flags.get()),
-                    is_alias: true,
-                    _request: None,
-                };
-                alias.flags_of(request.flags)?.set(request.flags)?;
-                out.set(publish(alias, (*fid).context).cast());
-                Ok(())
-            }
-            _ => Err(Error::NOSYS),
+) -> Result<()> {
+    require_no_flags(flags)?;
+    out.set(match locate(&info)? {
+        (EpType::Msg, port) => {
+            let endpoint = MsgEndpoint::open(&domain, &port, &info)?;
+            // Last of what can fail, so that a request can still be rejected after an error.
+            let request =
+                if info.handle == 0 { None } else { requests::hand_to(&endpoint, info.handle)? };
+            publish_first(endpoint, &info, request, context)
         }
-    })
+        (EpType::Rdm, port) => {
+            rdm::publish(crate::ep::rdm::Endpoint::open(&domain, &port, &info)?, &info, context)
+        }
+        (EpType::Dgram, port) => {
+            publish_first(DgramEndpoint::open(&domain, &port, &info)?, &info, None, context)
+        }
+    });
+    Ok(())
 }
 
-unsafe extern "C" fn getopt<S: Service>(
-    fid: sys::fid_t,
-    level: c_int,
-    name: c_int,
-    value: *mut c_void,
-    len: *mut usize,
-) -> c_int {
-    // SAFETY: the endpoint is open, and `value` holds `*len` bytes.
-    unsafe { get_size_option(level, || endpoint::<S>(fid).option(name as u32), value, len) }
+type Ep<'a, S> = Fid<'a, EndpointHandle<S>>;
+
+fn bind<S: Service>(ep: Ep<'_, S>, other: Option<Binding<'_>>, flags: u64) -> Result<()> {
+    binding::bind_endpoint(other, &ep.tx_flags, |binding| ep.endpoint.bind(binding, flags))
 }
 
-unsafe extern "C" fn setopt<S: Service>(
-    fid: sys::fid_t,
-    level: c_int,
-    name: c_int,
-    value: *const c_void,
-    len: usize,
-) -> c_int {
-    // SAFETY: the endpoint is open, and `value` holds `len` bytes.
-    status(|| unsafe {
-        require_endpoint_level(level)?;
-        endpoint::<S>(fid).set_option(name as u32, || match len == size_of::<usize>() {
-            true => input(value.cast(), "optval").copied(),
-            false => Err(refuse!(
-                FI_LOG_EP_CTRL,
-                Error::INVAL,
-                "the option is a size_t, not {len} bytes"
-            )),
-        })
-    })
+fn control<S: Tables>(ep: Ep<'_, S>, control: Control) -> Result<()> {
+    match control {
+        Control::Enable => ep.endpoint.enable(),
+        Control::Alias { flags, out } => {
+            let alias = EndpointHandle {
+                endpoint: Arc::clone(&ep.endpoint),
+                tx_flags: OpFlags::new(ep.tx_flags.get()),
+                rx_flags: OpFlags::new(ep.rx_flags.get()),
+                is_alias: true,
+                _request: None,
+            };
+            alias.flags_of(flags)?.set(flags)?;
+            out.set(publish(alias, ep.header().fid.context).cast());
+            Ok(())
+        }
+        control => OpFlags::control(control, |direction| ep.flags_of(direction)),
+    }
+}
+
+fn getopt<S: Service>(ep: Ep<'_, S>, OptionName(name): OptionName, reply: Reply<'_>) -> Result<()> {
+    reply.set(&ep.endpoint.option(name)?.to_ne_bytes())
+}
+
+fn setopt<S: Service>(ep: Ep<'_, S>, OptionName(name): OptionName, value: Bytes<'_>) -> Result<()> {
+    ep.endpoint.set_option(name, || options::size(value))
 }
 
 unsafe extern "C" fn size_left<S: Service, const TX: bool>(fid: *mut sys::fid_ep) -> isize {

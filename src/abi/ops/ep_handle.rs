@@ -1,11 +1,10 @@
 //! The handles of MSG and DGRAM endpoints and of shared receive contexts.
 
-use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::requests::RequestFid;
-use crate::abi::convert::args::{Out, input};
+use crate::abi::convert::control::Control;
 use crate::abi::convert::handle::{Object, object};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -128,23 +127,14 @@ impl OpFlags {
     }
 
     /// `FI_GETOPSFLAG` or `FI_SETOPSFLAG`, on the flags that `choose` picks by direction.
-    ///
-    /// # Safety
-    /// `argument` is NULL or a `uint64_t`.
-    pub unsafe fn control<'a>(
-        command: u32,
-        argument: *mut c_void,
+    pub fn control<'a>(
+        control: Control,
         choose: impl FnOnce(u64) -> Result<&'a Self>,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let (given, out) = unsafe {
-            (*input(argument.cast::<u64>(), "flags")?, Out::new(argument.cast(), "flags")?)
-        };
-        let flags = choose(given)?;
-        if command == sys::FI_SETOPSFLAG {
-            return flags.set(given);
+        match control {
+            Control::GetOpsFlag { given, out } => choose(given).map(|flags| out.set(flags.get())),
+            Control::SetOpsFlag(given) => choose(given)?.set(given),
+            _ => Err(Error::NOSYS),
         }
-        out.set(flags.get());
-        Ok(())
     }
 }

@@ -5,12 +5,13 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
-use super::fabric_handle;
+use super::fabric_handle::OpenFabric;
 use super::requests;
-use crate::abi::convert::args::{
-    Out, array, error_data, explanation, input, null, require_no_flags,
-};
-use crate::abi::convert::handle::{self, Table, count, object, shared_objects, status};
+use crate::abi::convert::args::{Out, error_data, null, require_no_flags};
+use crate::abi::convert::control::Control;
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::{self, Fid, Table, count, object, shared_objects};
+use crate::abi::convert::pointers::{Bytes, TextBuffer};
 use crate::abi::convert::unsupported::base_ops;
 use crate::abi::convert::wait;
 use crate::base::error::{Error, Result};
@@ -23,36 +24,31 @@ use crate::transport::sink::{Cause, Failure};
 shared_objects!(Eq => sys::fid_eq);
 
 pub static FID_OPS: Table<sys::fi_ops> =
-    Table(sys::fi_ops { control: Some(control), ..base_ops::<Arc<Eq>>() });
+    Table(sys::fi_ops { control: entry(control), ..base_ops::<Arc<Eq>>() });
 
 static OPS: Table<sys::fi_ops_eq> = Table(sys::fi_ops_eq {
     size: size_of::<sys::fi_ops_eq>(),
     read: Some(read),
     readerr: Some(readerr),
-    write: Some(write),
+    write: entry(write),
     sread: Some(sread),
-    strerror: Some(strerror),
+    strerror: entry(strerror),
 });
 
-pub unsafe extern "C" fn open(
-    fabric: *mut sys::fid_fabric,
-    attr: *mut sys::fi_eq_attr,
-    eq: *mut *mut sys::fid_eq,
+pub fn open(
+    fabric: Fid<'_, OpenFabric>,
+    attr: &mut sys::fi_eq_attr,
+    out: Out<*mut sys::fid_eq>,
     context: *mut c_void,
-) -> c_int {
-    // SAFETY: the arguments are as fi_eq(3) describes them.
-    status(|| unsafe {
-        let ((fabric, api_version), out) = (fabric_handle::parts(fabric), Out::new(eq, "eq")?);
-        let eq = Arc::new(Eq::open(fabric, input(attr, "attr")?, api_version)?);
-        let fid = handle::fid(sys::FI_CLASS_EQ, &FID_OPS, context);
-        out.set(handle::publish(sys::fid_eq { fid, ops: OPS.as_ptr() }, eq));
-        Ok(())
-    })
+) -> Result<()> {
+    let eq = Arc::new(Eq::open(&fabric.0, attr, fabric.header().api_version)?);
+    let fid = handle::fid(sys::FI_CLASS_EQ, &FID_OPS, context);
+    out.set(handle::publish(sys::fid_eq { fid, ops: OPS.as_ptr() }, eq));
+    Ok(())
 }
 
-unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
-    // SAFETY: the EQ is open, and `argument` is what `command` takes.
-    status(|| unsafe { wait::control(&object::<Arc<Eq>>(fid.cast()).wait, command, argument) })
+fn control(eq: Fid<'_, Arc<Eq>>, control: Control) -> Result<()> {
+    control.on_wait(&eq.wait)
 }
 
 /// Where a read puts its event.
@@ -196,26 +192,16 @@ unsafe extern "C" fn readerr(
     })
 }
 
-unsafe extern "C" fn write(
-    fid: *mut sys::fid_eq,
-    kind: u32,
-    buffer: *const c_void,
-    len: usize,
-    _flags: u64,
-) -> isize {
-    // SAFETY: the EQ is open, and `buffer` is NULL or holds `len` bytes.
-    uncancelled(|| unsafe {
-        object::<Arc<Eq>>(fid).write(kind, len, || array(buffer.cast(), len, "buf")).map(|()| len)
-    })
+fn write(eq: Fid<'_, Arc<Eq>>, kind: u32, event: Bytes<'_>, _flags: u64) -> Result<usize> {
+    let len = event.len();
+    eq.write(kind, len, || event.first(len, "buf")).map(|()| len)
 }
 
-unsafe extern "C" fn strerror(
+fn strerror(
     _: *mut sys::fid_eq,
     cause: c_int,
     _data: *const c_void,
-    buffer: *mut c_char,
-    len: usize,
-) -> *const c_char {
-    // SAFETY: `buffer` is NULL or holds `len` bytes.
-    unsafe { explanation(|| Cause(cause).explain(), buffer, len) }
+    buffer: TextBuffer,
+) -> Result<*const c_char> {
+    Ok(buffer.explain(&Cause(cause).explain()))
 }

@@ -10,9 +10,10 @@ use super::eq;
 use super::fabric_handle::OpenFabric;
 use super::pep;
 use crate::abi::convert::args::{Out, array};
+use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Table, downcast, status};
 use crate::abi::convert::unsupported::{base_ops, enosys};
-use crate::base::error::Error;
+use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
 use crate::object::cntr::Counter;
@@ -24,28 +25,24 @@ static FID_OPS: Table<sys::fi_ops> = Table(base_ops::<OpenFabric>());
 
 static OPS: Table<sys::fi_ops_fabric> = Table(sys::fi_ops_fabric {
     size: size_of::<sys::fi_ops_fabric>(),
-    domain: Some(domain::open),
-    passive_ep: Some(pep::open),
-    eq_open: Some(eq::open),
+    domain: entry(domain::open),
+    passive_ep: entry(pep::open),
+    eq_open: entry(eq::open),
     wait_open: enosys(),
     trywait: Some(trywait),
-    domain2: Some(domain::open_with_flags),
+    domain2: entry(domain::open_with_flags),
 });
 
 /// A fabric has no state, so any name will do; a wildcard listener's is on no device at all.
-pub unsafe extern "C" fn open(
-    _attr: *mut sys::fi_fabric_attr,
-    fabric: *mut *mut sys::fid_fabric,
+pub fn open(
+    _: *mut sys::fi_fabric_attr,
+    out: Out<*mut sys::fid_fabric>,
     context: *mut c_void,
-) -> c_int {
-    status(|| {
-        // SAFETY: `fabric` is NULL or writable.
-        let out = unsafe { Out::new(fabric, "fabric") }?;
-        let fid = handle::fid(sys::FI_CLASS_FABRIC, &FID_OPS, context);
-        let fid = sys::fid_fabric { fid, ops: OPS.as_ptr(), api_version: 0 };
-        out.set(handle::publish(fid, OpenFabric(Arc::new(Fabric))));
-        Ok(())
-    })
+) -> Result<()> {
+    let fid = handle::fid(sys::FI_CLASS_FABRIC, &FID_OPS, context);
+    let fid = sys::fid_fabric { fid, ops: OPS.as_ptr(), api_version: 0 };
+    out.set(handle::publish(fid, OpenFabric(Arc::new(Fabric))));
+    Ok(())
 }
 
 unsafe extern "C" fn trywait(

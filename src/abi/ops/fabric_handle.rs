@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::requests;
-use crate::abi::convert::handle::{Object, object};
+use crate::abi::convert::handle::Object;
 use crate::ffi::sys;
 use crate::object::fabric::Fabric;
 
+/// libfabric writes the program's API version into its header.
 pub struct OpenFabric(pub Arc<Fabric>);
 
 // SAFETY: `fid_fabric` starts with a `struct fid`.
@@ -22,13 +23,4 @@ impl Drop for OpenFabric {
     fn drop(&mut self) {
         requests::reject_all(&self.0);
     }
-}
-
-/// The fabric behind a handle, and the program's API version, which libfabric writes into it.
-///
-/// # Safety
-/// `fid` is a fabric of ours that stays open for `'a`.
-pub unsafe fn parts<'a>(fid: *mut sys::fid_fabric) -> (&'a Arc<Fabric>, u32) {
-    // SAFETY: the caller's promise.
-    unsafe { (&object::<OpenFabric>(fid).0, (*fid).api_version) }
 }

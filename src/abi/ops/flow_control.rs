@@ -3,9 +3,10 @@
 use std::ffi::{CStr, c_int};
 use std::sync::Arc;
 
-use super::ep_handle::{Variant, endpoint};
-use crate::abi::convert::handle::{Table, object};
-use crate::base::error::Error;
+use super::ep_handle::{EndpointHandle, Variant};
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::{Fid, Table};
+use crate::base::error::{Error, Result};
 use crate::ep::msg::credits::Credits;
 use crate::ep::msg::{MsgEndpoint, Reliable};
 use crate::ffi::sys::{fid_domain, fid_ep};
@@ -17,37 +18,39 @@ pub const NAME: &CStr = c"ofix_flow_ctrl_v1";
 #[repr(C)]
 pub struct Ops {
     size: usize,
-    available: unsafe extern "C" fn(*mut fid_ep) -> bool,
-    enable: unsafe extern "C" fn(*mut fid_ep, u64) -> c_int,
-    add_credits: unsafe extern "C" fn(*mut fid_ep, u64),
-    set_send_handler: unsafe extern "C" fn(*mut fid_domain, CreditSender),
+    available: Option<unsafe extern "C" fn(*mut fid_ep) -> bool>,
+    enable: Option<unsafe extern "C" fn(*mut fid_ep, u64) -> c_int>,
+    add_credits: Option<unsafe extern "C" fn(*mut fid_ep, u64)>,
+    set_send_handler: Option<unsafe extern "C" fn(*mut fid_domain, CreditSender)>,
 }
 
-pub static OPS: Table<Ops> =
-    Table(Ops { size: size_of::<Ops>(), available, enable, add_credits, set_send_handler });
+pub static OPS: Table<Ops> = Table(Ops {
+    size: size_of::<Ops>(),
+    available: entry(available),
+    enable: entry(enable),
+    add_credits: entry(add_credits),
+    set_send_handler: entry(set_send_handler),
+});
 
-unsafe extern "C" fn available(fid: *mut fid_ep) -> bool {
-    // SAFETY: see `Ops`.
-    unsafe { endpoint::<Reliable>(fid) }.credits().is_some()
+type Ep<'a> = Fid<'a, EndpointHandle<Reliable>>;
+
+fn available(ep: Ep<'_>) -> Result<bool> {
+    Ok(ep.endpoint.credits().is_some())
 }
 
-unsafe extern "C" fn enable(fid: *mut fid_ep, threshold: u64) -> c_int {
-    // SAFETY: see `Ops`.
-    let endpoint = unsafe { endpoint::<Reliable>(fid) };
-    let Some(credits) = endpoint.credits() else { return -Error::NOSYS.number() };
-    credits.enable(threshold);
-    report(endpoint);
-    0
+fn enable(ep: Ep<'_>, threshold: u64) -> Result<()> {
+    ep.endpoint.credits().ok_or(Error::NOSYS)?.enable(threshold);
+    report(&ep.endpoint);
+    Ok(())
 }
 
-unsafe extern "C" fn add_credits(fid: *mut fid_ep, count: u64) {
-    // SAFETY: see `Ops`.
-    unsafe { endpoint::<Reliable>(fid) }.credits().inspect(|credits| credits.add(count));
+fn add_credits(ep: Ep<'_>, count: u64) -> Result<()> {
+    ep.endpoint.credits().ok_or(Error::NOSYS).map(|credits| credits.add(count))
 }
 
-unsafe extern "C" fn set_send_handler(fid: *mut fid_domain, sender: CreditSender) {
-    // SAFETY: see `Ops`.
-    unsafe { object::<Arc<Domain>>(fid) }.credit_sender.get_or_init(|| sender);
+fn set_send_handler(domain: Fid<'_, Arc<Domain>>, sender: CreditSender) -> Result<()> {
+    domain.credit_sender.get_or_init(|| sender);
+    Ok(())
 }
 
 /// A MSG endpoint that may have rxm's flow control.

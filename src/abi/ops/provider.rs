@@ -7,6 +7,7 @@ use std::sync::{Arc, Once};
 
 use super::domain;
 use crate::abi::convert::args::read_text;
+use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{downcast, guard, status};
 use crate::abi::convert::info::{read_hints, write_list};
 use crate::base::error::Error;
@@ -38,7 +39,7 @@ impl Provider {
             context: sys::fi_context { internal: [ptr::null_mut(); 4] },
             name: c"rustverbs".as_ptr(),
             getinfo: Some(getinfo),
-            fabric: Some(super::fabric::open),
+            fabric: entry(super::fabric::open),
             cleanup: Some(cleanup),
         }))
     }

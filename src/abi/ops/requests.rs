@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Table, status};
 use crate::abi::convert::info;
 use crate::abi::convert::unsupported::{enosys, tostr};
@@ -52,7 +53,7 @@ static FID_OPS: Table<sys::fi_ops> = Table(sys::fi_ops {
     bind: enosys(),
     control: enosys(),
     ops_open: enosys(),
-    tostr: Some(tostr),
+    tostr: entry(tostr),
     ops_set: enosys(),
 });
 

@@ -1,7 +1,7 @@
 //! `fi_atomic(3)`. Every call is brought to the form of `fi_compare_atomicmsg`, with the vectors that
 //! its family lacks left empty.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 
 use arrayvec::ArrayVec;
 
@@ -9,7 +9,8 @@ use super::calls::{entry_points, with_message};
 use super::rma::Target;
 use super::{Style, buffers, transfer};
 use crate::abi::convert::args::{Out, array};
-use crate::abi::convert::handle::{Table, status};
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::Table;
 use crate::abi::ops::post::{Vector, buffer};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -30,9 +31,9 @@ pub static OPS: Table<sys::fi_ops_atomic> = Table(sys::fi_ops_atomic {
     compwrite: Some(compwrite),
     compwritev: Some(compwritev),
     compwritemsg: Some(compwritemsg),
-    writevalid: Some(valid::<0>),
-    readwritevalid: Some(valid::<{ sys::FI_FETCH_ATOMIC }>),
-    compwritevalid: Some(valid::<{ sys::FI_COMPARE_ATOMIC }>),
+    writevalid: entry(valid::<0>),
+    readwritevalid: entry(valid::<{ sys::FI_FETCH_ATOMIC }>),
+    compwritevalid: entry(valid::<{ sys::FI_COMPARE_ATOMIC }>),
 });
 
 /// One of an operation's local arrays of elements.
@@ -246,15 +247,11 @@ pub fn attributes(flags: u64, datatype: u32, op: u32) -> Result<sys::fi_atomic_a
     Ok(sys::fi_atomic_attr { count: most_elements(class, atomic), size: atomic.size() })
 }
 
-unsafe extern "C" fn valid<const FLAGS: u64>(
+fn valid<const FLAGS: u64>(
     _: *mut fid_ep,
     datatype: u32,
     op: u32,
-    count: *mut usize,
-) -> c_int {
-    status(|| {
-        let most = attributes(FLAGS, datatype, op)?.count;
-        // SAFETY: `count` is NULL or writable.
-        unsafe { Out::new(count, "count") }.map(|count| count.set(most))
-    })
+    count: Out<usize>,
+) -> Result<()> {
+    attributes(FLAGS, datatype, op).map(|attributes| count.set(attributes.count))
 }

@@ -8,16 +8,19 @@ mod calls;
 mod msg;
 mod rma;
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::sync::Arc;
 
 use super::binding;
 use super::ep_handle::OpFlags;
-use super::options::{get_size_option, require_endpoint_level};
+use super::options::{self, OptionName};
 use super::post::{Local, ends_batch};
-use crate::abi::convert::args::{Out, copy_all_out, input, null};
-use crate::abi::convert::handle::{self, Object, Table, count, object, status};
-use crate::abi::convert::info::sized_address;
+use crate::abi::convert::args::null;
+use crate::abi::convert::control::Control;
+use crate::abi::convert::entry::entry;
+use crate::abi::convert::handle::{self, Fid, Object, Table, count, object};
+use crate::abi::convert::info::socket_name;
+use crate::abi::convert::pointers::{Bytes, Reply};
 use crate::abi::convert::unsupported::{NO_CM, NO_EP, bare_endpoint, base_ops};
 use crate::base::error::{Error, Result};
 use crate::base::lock::Threading;
@@ -26,7 +29,7 @@ use crate::ep::bindings::Binding;
 use crate::ep::flags::require_flags;
 use crate::ep::rdm::{Buffers, Call, Endpoint, Engine, Shared};
 use crate::ffi::sys::{self, fi_addr_t, fid_ep};
-use crate::info::{EpType, Info};
+use crate::info::Info;
 use crate::object::cq::in_use::end_batch;
 use crate::proto::rdm::wire::IOV_LIMIT;
 use crate::transport::poller::chains_are_held;
@@ -169,59 +172,37 @@ fn buffers(local: impl Local) -> Result<Buffers> {
 }
 
 static FID_OPS: Table<sys::fi_ops> =
-    Table(sys::fi_ops { bind: Some(bind), control: Some(control), ..base_ops::<Handle>() });
+    Table(sys::fi_ops { bind: entry(bind), control: entry(control), ..base_ops::<Handle>() });
 
 static OPS: Table<sys::fi_ops_ep> = Table(sys::fi_ops_ep {
     cancel: Some(cancel),
-    getopt: Some(getopt),
-    setopt: Some(setopt),
-    rx_size_left: Some(rx_size_left),
-    tx_size_left: Some(tx_size_left),
+    getopt: entry(getopt),
+    setopt: entry(setopt),
+    rx_size_left: entry(rx_size_left),
+    tx_size_left: entry(tx_size_left),
     ..NO_EP
 });
 
 static CM_OPS: Table<sys::fi_ops_cm> =
-    Table(sys::fi_ops_cm { setname: Some(setname), getname: Some(getname), ..NO_CM });
+    Table(sys::fi_ops_cm { setname: entry(setname), getname: entry(getname), ..NO_CM });
 
-/// # Safety
-/// `fid` is an RDM endpoint that stays open for `'a`.
-unsafe fn endpoint<'a>(fid: *mut impl Sized) -> &'a Endpoint {
-    // SAFETY: the caller's promise.
-    unsafe { &object::<Handle>(fid.cast()).endpoint }
+fn bind(ep: Fid<'_, Handle>, other: Option<Binding<'_>>, flags: u64) -> Result<()> {
+    binding::bind_endpoint(other, &ep.tx_flags, |binding| ep.endpoint.bind(binding, flags))
 }
 
-unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) -> c_int {
-    status(|| {
-        // SAFETY: `fid` is open, and `other` is NULL or open.
-        let (handle, binding) = unsafe { (object::<Handle>(fid.cast()), binding::read(other)?) };
-        let inherited = if let Binding::SharedTransmit(stx) = binding { stx.op_flags } else { 0 };
-        handle.endpoint.bind(binding, flags)?;
-        handle.tx_flags.set(handle.tx_flags.get() | inherited)
-    })
-}
-
-unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
-    // SAFETY: the endpoint is open, and `argument` is what `command` takes.
-    status(|| unsafe {
-        let handle = object::<Handle>(fid.cast());
-        let first = handle.first.unwrap_or(fid as usize);
-        match command as u32 {
-            sys::FI_ENABLE => handle.endpoint.enable(first),
-            command @ (sys::FI_GETOPSFLAG | sys::FI_SETOPSFLAG) => {
-                OpFlags::control(command, argument, |direction| handle.flags_of(direction))
-            }
-            sys::FI_ALIAS => {
-                let request = input(argument.cast::<sys::fi_alias>(), "the argument")?;
-                let out = Out::new(request.fid, "alias_ep")?;
-                let flags = (handle.tx_flags.get(), handle.rx_flags.get());
-                let alias = Handle::new(Arc::clone(&handle.endpoint), flags, Some(first));
-                alias.flags_of(request.flags)?.set(request.flags)?;
-                out.set(alias.publish((*fid).context).cast());
-                Ok(())
-            }
-            _ => Err(Error::NOSYS),
+fn control(ep: Fid<'_, Handle>, control: Control) -> Result<()> {
+    let first = ep.first.unwrap_or(ep.addr());
+    match control {
+        Control::Enable => ep.endpoint.enable(first),
+        Control::Alias { flags, out } => {
+            let defaults = (ep.tx_flags.get(), ep.rx_flags.get());
+            let alias = Handle::new(Arc::clone(&ep.endpoint), defaults, Some(first));
+            alias.flags_of(flags)?.set(flags)?;
+            out.set(alias.publish(ep.header().fid.context).cast());
+            Ok(())
         }
-    })
+        control => OpFlags::control(control, |direction| ep.flags_of(direction)),
+    }
 }
 
 unsafe extern "C" fn cancel(fid: sys::fid_t, context: *mut c_void) -> isize {
@@ -229,71 +210,33 @@ unsafe extern "C" fn cancel(fid: sys::fid_t, context: *mut c_void) -> isize {
     unsafe { transfer(fid.cast(), 0, |engine| Ok(engine.cancel(context as usize))) }
 }
 
-fn require_option(name: c_int) -> Result<()> {
-    if name as u32 == sys::FI_OPT_MIN_MULTI_RECV { Ok(()) } else { Err(Error::NOPROTOOPT) }
+fn require_option(OptionName(name): OptionName) -> Result<()> {
+    if name == sys::FI_OPT_MIN_MULTI_RECV { Ok(()) } else { Err(Error::NOPROTOOPT) }
 }
 
-unsafe extern "C" fn getopt(
-    fid: sys::fid_t,
-    level: c_int,
-    name: c_int,
-    value: *mut c_void,
-    len: *mut usize,
-) -> c_int {
-    // SAFETY: the endpoint is open, and `value` holds `*len` bytes.
-    unsafe {
-        get_size_option(
-            level,
-            || require_option(name).map(|()| endpoint(fid).min_multi_recv()),
-            value,
-            len,
-        )
-    }
+fn getopt(ep: Fid<'_, Handle>, name: OptionName, reply: Reply<'_>) -> Result<()> {
+    require_option(name)?;
+    reply.set(&ep.endpoint.min_multi_recv().to_ne_bytes())
 }
 
-unsafe extern "C" fn setopt(
-    fid: sys::fid_t,
-    level: c_int,
-    name: c_int,
-    value: *const c_void,
-    len: usize,
-) -> c_int {
-    // SAFETY: the endpoint is open, and `value` holds `len` bytes.
-    status(|| unsafe {
-        require_endpoint_level(level).and(require_option(name))?;
-        if len != size_of::<usize>() {
-            return Err(refuse!(
-                FI_LOG_EP_CTRL,
-                Error::INVAL,
-                "the option is a size_t, not {len} bytes"
-            ));
-        }
-        input(value.cast(), "optval").map(|&bytes| endpoint(fid).set_min_multi_recv(bytes))
-    })
+fn setopt(ep: Fid<'_, Handle>, name: OptionName, value: Bytes<'_>) -> Result<()> {
+    require_option(name)?;
+    options::size(value).map(|bytes| ep.endpoint.set_min_multi_recv(bytes))
 }
 
 /// Receives are kept in software, and only memory limits them.
-unsafe extern "C" fn rx_size_left(fid: *mut fid_ep) -> isize {
-    // SAFETY: the endpoint is open.
-    let endpoint = unsafe { endpoint(fid) };
-    count(|| endpoint.shared.call(endpoint.shared.threading, |_| Ok(endpoint.limits.rx_size)))
+fn rx_size_left(ep: Fid<'_, Handle>) -> Result<usize> {
+    ep.shared.call(ep.shared.threading, |_| Ok(ep.endpoint.limits.rx_size))
 }
 
-unsafe extern "C" fn tx_size_left(fid: *mut fid_ep) -> isize {
-    // SAFETY: the endpoint is open.
-    let shared = unsafe { &endpoint(fid).shared };
-    count(|| shared.call(shared.threading, |engine| Ok(engine.tx_size_left())))
+fn tx_size_left(ep: Fid<'_, Handle>) -> Result<usize> {
+    ep.shared.call(ep.shared.threading, |engine| Ok(engine.tx_size_left()))
 }
 
-unsafe extern "C" fn setname(fid: sys::fid_t, address: *mut c_void, len: usize) -> c_int {
-    // SAFETY: the endpoint is open, and `address` holds `len` bytes.
-    status(|| unsafe {
-        endpoint(fid)
-            .set_name(sized_address(EpType::Rdm, address, len)?.socket().ok_or(Error::INVAL)?)
-    })
+fn setname(ep: Fid<'_, Handle>, name: Bytes<'_>) -> Result<()> {
+    ep.endpoint.set_name(socket_name(name)?)
 }
 
-unsafe extern "C" fn getname(fid: sys::fid_t, address: *mut c_void, len: *mut usize) -> c_int {
-    // SAFETY: the endpoint is open, and `address` holds `*len` bytes.
-    status(|| unsafe { copy_all_out(&endpoint(fid).name()?.to_bytes(), address, len) })
+fn getname(ep: Fid<'_, Handle>, reply: Reply<'_>) -> Result<()> {
+    reply.set(&ep.endpoint.name()?.to_bytes())
 }
