@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::cq::Cq;
+use super::cq::outbox::Take;
 use crate::base::error::Result;
 use crate::base::lock::{Level, Lock, Threading};
 use crate::ffi::os::wait::{Wait, Watch};
@@ -11,6 +13,10 @@ use crate::ffi::os::wait::{Wait, Watch};
 pub trait ProgressSource: Send + Sync {
     /// Takes in whatever has completed.
     fn progress(&self, threading: Level);
+    /// As `progress`, and offers `take` the entries for `cq` that it has not written there.
+    fn read(&self, threading: Level, _cq: &Cq, _take: Take<'_>) {
+        self.progress(threading);
+    }
     /// As `progress`, to make room for a post. It stops while too many entries go unread.
     fn reap(&self, threading: Level) {
         self.progress(threading);
@@ -75,6 +81,19 @@ impl ProgressSet {
             let members = self.members.enter(threading);
             members.iter().for_each(|member| member.source.progress(threading.level()));
         }
+    }
+
+    /// Visits its source, if it has exactly one and no other thread is visiting.
+    #[inline(always)]
+    pub fn with_only(
+        &self,
+        threading: impl Threading,
+        visit: impl FnOnce(&dyn ProgressSource),
+    ) -> Option<()> {
+        let members = self.members.try_enter(threading)?;
+        let [only] = &members[..] else { return None };
+        visit(&*only.source);
+        Some(())
     }
 
     pub fn reap(&self, threading: Level) {

@@ -71,14 +71,14 @@ impl Engine {
             let connection = Some(&self.connections[operation.connection]).filter(live);
             connection.filter(|_| unseen && !unmatched).map(Connection::patience)
         };
-        let connections = self.connections.iter().map(|(_, own)| own).filter(live);
-        let operations = self.operations.iter().filter_map(|(_, own)| of_operation(own));
+        let connections = self.connections.iter().filter(live);
+        let operations = self.operations.iter().filter_map(of_operation);
         connections.filter_map(of_connection).chain(operations).max()
     }
 
     /// A number that moves whenever a request completes.
     fn headway(&self) -> u32 {
-        self.connections.iter().fold(0, |sum, (_, own)| own.sender.retired().wrapping_add(sum))
+        self.connections.iter().fold(0, |sum, own| own.sender.retired().wrapping_add(sum))
     }
 }
 

@@ -31,7 +31,9 @@ impl Engine {
         // Ending a connection cannot fail, so each has room for that deadline and one before it.
         self.dialler.deadlines.try_reserve(2 * (self.connections.end() as usize + 1))?;
         self.dialler.last_nonce = self.dialler.last_nonce.wrapping_add(1).max(1);
-        self.connections.insert(Connection::new(peer, self.dialler.last_nonce)?)
+        let index = self.connections.reserve()?;
+        self.connections.fill(|| Connection::new(peer, self.dialler.last_nonce));
+        Ok(index)
     }
 
     /// The connection that new operations to a peer take. A new one dials once it has one.
@@ -356,7 +358,7 @@ impl Engine {
         let waiting = matchers.flat_map(|one| {
             one.posted.iter().map(|(source, _)| source).chain(one.unexpected.sources())
         });
-        self.peers.forget_all_but(waiting.chain(self.connections.iter().map(|(_, own)| own.peer)));
+        self.peers.forget_all_but(waiting.chain(self.connections.iter().map(|own| own.peer)));
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::sender::{Sender, Sent};
-use crate::base::error::{Error, Result};
+use crate::base::error::Error;
 use crate::device::abilities::Abilities;
+use crate::ffi::sys::fi_addr_t;
 use crate::proto::rdm::dial::{Redial, State};
 use crate::proto::rdm::matching::Source;
 use crate::proto::rdm::wire::{Packet, SHORT_HEADER_LEN};
@@ -19,6 +20,8 @@ pub struct Connection {
     /// The number of its QP while it is open, which a short header must have come through.
     pub short_qp: u32,
     pub peer: Source,
+    /// The entry of the AV that last led here, and the version of the AV then.
+    pub route: (fi_addr_t, u64),
     pub state: State,
     /// It tells this connection from the next with the same index, here and at the peer.
     pub nonce: u32,
@@ -88,14 +91,15 @@ impl Connection {
     /// QP numbers have 24 bits.
     pub const NO_QP: u32 = u32::MAX;
 
-    pub fn new(peer: Source, nonce: u32) -> Result<Self> {
-        Ok(Self {
-            sender: Sender::new()?,
+    pub fn new(peer: Source, nonce: u32) -> Self {
+        Self {
+            sender: Sender::new(),
             fast_limit: 0,
             short_qp: Self::NO_QP,
             retired_before: 0,
             backed_up: false,
             peer,
+            route: (0, u64::MAX),
             state: State::Waiting,
             nonce,
             redial: Redial::default(),
@@ -114,7 +118,7 @@ impl Connection {
             throttling: false,
             told_throttling: false,
             ending: Ending { error: Error::CONNRESET, lost_message: false, is_deaf: false },
-        })
+        }
     }
 
     pub fn is_open(&self) -> bool {

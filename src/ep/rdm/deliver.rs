@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::engine::Engine;
 use super::inbox::{Body, Hoard, Incoming, Receipt, Receive, Target};
 use super::operation::{Operation, Rdma, Task};
-use super::payload::{Payload, Spares, parts, scatter};
+use super::payload::{Spares, parts, scatter};
 use super::report::{Ticket, failure};
 use crate::base::error::{Error, Result};
 use crate::proto::rdm::dial::State;
@@ -14,11 +14,11 @@ use crate::proto::rdm::wire::{Envelope, Packet, Position, RemoteIov, RemoteIovs}
 
 impl Engine {
     /// Finds the receive for a message that has just come.
+    #[inline(always)]
     fn match_posted(&mut self, connection: u32, envelope: Envelope) -> Option<Receipt> {
         let (kind, peer) = (usize::from(envelope.is_tagged()), self.connections[connection].peer);
-        let index = self.inbox.matchers[kind].posted.find(envelope.tag, peer)?;
-        let (receipt, stays) =
-            self.inbox.pair(self.inbox.matchers[kind].posted.get(index), envelope, peer);
+        let (index, &receive) = self.inbox.matchers[kind].posted.find(envelope.tag, peer)?;
+        let (receipt, stays) = self.inbox.pair(receive, envelope, peer);
         if !stays {
             self.inbox.matchers[kind].posted.remove(index);
         }
@@ -53,7 +53,7 @@ impl Engine {
         match self.match_posted(connection, envelope) {
             Some(receipt) => {
                 scatter(&receipt.buffers, 0, bytes);
-                self.complete(receipt, None);
+                self.complete(&receipt, None);
             }
             None => _ = self.keep(connection, envelope, Body::Whole, bytes)?,
         }
@@ -61,6 +61,7 @@ impl Engine {
     }
 
     /// A rendezvous, or without `buffers` an announcement.
+    #[inline(always)]
     pub fn deliver_offer(
         &mut self,
         connection: u32,
@@ -123,7 +124,7 @@ impl Engine {
 
     fn end_segments(&mut self, incoming: Incoming, error: Option<Error>) {
         match incoming.target {
-            Target::Receipt(receipt) => self.complete(receipt, error.map(failure)),
+            Target::Receipt(receipt) => self.complete(&receipt, error.map(failure)),
             Target::Unexpected { kind, index } => {
                 self.inbox.matchers[kind].unexpected.get(index).1.body =
                     error.map_or(Body::Whole, Body::Lost);
@@ -147,7 +148,7 @@ impl Engine {
         let len = receipt.len();
         if len == 0 {
             self.reply(connection, Packet::Done { id }, &[]);
-            return self.complete(receipt, None);
+            return self.complete(&receipt, None);
         }
         let Some(remote) = buffers else {
             if let Err(error) = self.expect_segments((connection, id)) {
@@ -157,24 +158,23 @@ impl Engine {
             self.inbox.incoming.insert((connection, id), Incoming { segments, target });
             return self.reply(connection, Packet::GoAhead { id, len }, &[]);
         };
-        // Only what the message fills is registered, which may be far less than the buffers.
-        let payload = Payload::Program(parts(&receipt.buffers, 0..len).collect());
-        let read =
-            Operation::new(Ticket::default(), 0, payload, Task::Rdma(Rdma::new(true, remote, len)));
         let room = self.connections[connection].transfers.try_reserve(1).map_err(Error::from);
-        let operation = match room.and_then(|()| self.admit(connection, read)) {
-            Ok(operation) => operation,
+        let index = match room.and_then(|()| self.operations.reserve()) {
+            Ok(index) => index,
             Err(error) => return self.give_up(connection, receipt, error),
         };
+        let read =
+            || Operation::new(Ticket::default(), 0, Task::Rdma(Rdma::new(true, remote, len)));
+        let operation = self.admit(index, connection, read);
+        // Only what the message fills is registered, which may be far less than the buffers.
+        operation.payload.lend(parts(&receipt.buffers, 0..len));
         operation.rendezvous = Some((receipt, id));
-        let index = operation.index();
-        self.connections[connection].transfers.push_back(index);
-        self.list(connection);
+        self.start(connection, index, true);
     }
 
     fn give_up(&mut self, connection: u32, receipt: Receipt, error: Error) {
         self.end(connection, error);
-        self.complete(receipt, Some(failure(error)));
+        self.complete(&receipt, Some(failure(error)));
     }
 
     /// Gives a claimed message to a receive, or drops it. Says whether the receive takes more.
@@ -237,6 +237,6 @@ impl Engine {
                     .then_some(Error::CONNRESET)
             }
         };
-        receipt.into_iter().for_each(|receipt| self.complete(receipt, error.map(failure)));
+        receipt.into_iter().for_each(|receipt| self.complete(&receipt, error.map(failure)));
     }
 }

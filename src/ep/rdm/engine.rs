@@ -17,10 +17,10 @@ use super::peers::Peers;
 use super::queues::{Queues, WorkId};
 use super::report::Reporter;
 use super::sender::{Role, Supplies};
+use super::table::Table;
 use crate::base::alloc::try_boxed_array;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
-use crate::base::slots::Slots;
 use crate::ffi::os::wait::Wait;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::Wc;
@@ -48,16 +48,18 @@ pub struct Limits {
 
 pub struct Engine {
     /// These come first, so that every QP is destroyed before the memory that it uses.
-    pub connections: Slots<Connection>,
+    pub connections: Table<Connection>,
     pub dialler: Dialler,
     pub queues: Queues,
     pub supplies: Supplies,
-    pub operations: Slots<Operation>,
+    pub operations: Table<Operation>,
 
     pub peers: Peers,
     pub inbox: Inbox,
     pub reporter: Reporter,
     pub spares: Spares,
+    /// The connection that each entry of the AV last led to. It is only a hint.
+    pub routes: Vec<u32>,
     pub by_qp: FxHashMap<u32, u32>,
     /// Connections to pump once the completions at hand have been dealt with.
     listed: Vec<u32>,
@@ -99,15 +101,16 @@ impl Engine {
         let Parts { dialler, peers, inbox, reporter, tickets: (tx_ticket, rx_ticket), limits } =
             parts;
         Ok(Self {
-            connections: Slots::default(),
+            connections: Table::new(),
             dialler,
             queues: Queues::new(domain, limits.eager_limit)?,
             supplies: Supplies::new(domain, limits.eager_limit)?,
-            operations: Slots::default(),
+            operations: Table::new(),
             peers,
             inbox,
             reporter,
             spares: Spares::default(),
+            routes: Vec::new(),
             by_qp: FxHashMap::default(),
             listed: Vec::new(),
             batch: Some(try_boxed_array()?),
@@ -178,12 +181,14 @@ impl Engine {
         self.pump_listed();
     }
 
+    /// Says whether it may have found anything.
     #[inline(always)]
-    pub fn progress(&mut self) {
+    pub fn progress(&mut self) -> bool {
         if self.postponed || self.queues.count() > 1 {
-            return self.poll_all(BATCHES);
+            self.poll_all(BATCHES);
+            return true;
         }
-        self.poll(0, BATCHES);
+        self.poll(0, BATCHES)
     }
 
     /// Deals with everything that has completed by now.
@@ -202,13 +207,14 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn poll(&mut self, cq: usize, batches: usize) {
-        let Some(batch) = &mut self.batch else { return };
+    fn poll(&mut self, cq: usize, batches: usize) -> bool {
+        let Some(batch) = &mut self.batch else { return false };
         match self.queues.poll(cq, &mut batch[..]) {
-            Ok(0) => {}
+            Ok(0) => return false,
             Ok(count) => self.consume(cq, count, batches),
             Err(_) => self.break_down(),
         }
+        true
     }
 
     /// Deals with the `count` completions in the batch, and with more while batches come full.

@@ -53,6 +53,7 @@ pub struct Receipt {
 
 impl Receipt {
     /// How much of the message fits.
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.envelope.len.min(total(&self.buffers))
     }
@@ -86,6 +87,7 @@ impl Inbox {
     }
 
     /// Gives a message its place in a receive. Also says whether the receive takes more.
+    #[inline(always)]
     pub fn pair(
         &mut self,
         mut receive: Receive,

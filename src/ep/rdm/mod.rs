@@ -22,6 +22,7 @@ mod report;
 mod sender;
 mod settle;
 mod shared;
+mod table;
 mod thread;
 mod transmit;
 
@@ -51,7 +52,7 @@ use crate::ffi::os::poll::Bell;
 use crate::ffi::os::worker::Worker;
 use crate::ffi::sys;
 use crate::info::{self, EpType, Info, Port};
-use crate::object::cq::writer::CqWriter;
+use crate::object::cq::outbox::Outbox;
 use crate::object::domain::Domain;
 use crate::object::progress::{Membership, ProgressSource};
 use crate::proto::addr::SockAddr;
@@ -152,9 +153,7 @@ impl Endpoint {
     }
 
     fn reporter(&self, bindings: &Bindings, fid: usize) -> Result<Reporter> {
-        let writer = |direction: &Direction| {
-            direction.cq.as_ref().map(|cq| CqWriter::new(cq, fid)).transpose()
-        };
+        let writer = |direction: &Direction| Outbox::new(direction.cq.as_ref(), fid);
         let mut counters = BoundCounters::default();
         bindings.counters.iter().for_each(|(kinds, counter)| counters.add(*kinds, &counter.values));
         let naming = match self.info.caps {

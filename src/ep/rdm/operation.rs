@@ -1,7 +1,5 @@
 //! Operations that take more than one work request, or have to wait: their state.
 
-use arrayvec::ArrayVec;
-
 use super::inbox::Receipt;
 use super::payload::{Buffers, Payload};
 use super::report::Ticket;
@@ -9,7 +7,7 @@ use crate::base::error::{Error, Result};
 use crate::ffi::sys;
 use crate::object::mr::{Registry, Temporary};
 use crate::proto::rdm::transfer::Segments;
-use crate::proto::rdm::wire::{AtomicCode, Envelope, IOV_LIMIT, RemoteIovs};
+use crate::proto::rdm::wire::{AtomicCode, Envelope, RemoteIovs};
 use crate::transport::completion::Failure;
 
 /// What a completion has to mean.
@@ -83,14 +81,15 @@ pub struct Operation {
     pub awaits_answer: bool,
     pub failure: Option<Failure>,
     pub payload: Payload,
-    pub temporaries: ArrayVec<Temporary, IOV_LIMIT>,
+    pub temporaries: Vec<Temporary>,
     pub task: Task,
     /// The receive that a read fills, and the sender's id for its message.
     pub rendezvous: Option<(Receipt, u64)>,
 }
 
 impl Operation {
-    pub fn new(ticket: Ticket, flags: u64, payload: Payload, task: Task) -> Self {
+    #[inline(always)]
+    pub fn new(ticket: Ticket, flags: u64, task: Task) -> Self {
         Self {
             connection: 0,
             id: 0,
@@ -100,8 +99,8 @@ impl Operation {
             pending: 1,
             awaits_answer: false,
             failure: None,
-            payload,
-            temporaries: ArrayVec::new(),
+            payload: Payload::Program(Default::default()),
+            temporaries: Vec::new(),
             task,
             rendezvous: None,
         }
@@ -119,8 +118,12 @@ impl Operation {
     /// Registers each of the program's buffers for as long as the operation lasts, or none of them.
     pub fn register(&mut self, registry: &Registry, access: u64) -> Result<()> {
         let Payload::Program(buffers) = &mut self.payload else { return Err(Error::INVAL) };
-        let temporaries = buffers.iter().map(|&buffer| registry.temporary(buffer, access));
-        self.temporaries = temporaries.collect::<Result<_>>()?;
+        let mut temporaries = Vec::new();
+        temporaries.try_reserve_exact(buffers.len())?;
+        for &buffer in buffers.iter() {
+            temporaries.push(registry.temporary(buffer, access)?);
+        }
+        self.temporaries = temporaries;
         *buffers = self.temporaries.iter().map(Temporary::buffer).collect();
         Ok(())
     }

@@ -31,16 +31,15 @@ impl Engine {
         }
         let (peer, matcher) =
             (connection.peer, &mut self.inbox.matchers[usize::from(envelope.is_tagged())]);
-        if let Some(index) = matcher.posted.find(envelope.tag, peer) {
-            let receive = matcher.posted.get(index);
-            if receive.extra != 0 || bytes.len() > receive.buffer.len() {
+        if let Some((index, receive)) = matcher.posted.find(envelope.tag, peer) {
+            let (ticket, target) = (receive.ticket(), receive.buffer);
+            if receive.extra != 0 || bytes.len() > target.len() {
                 return None;
             }
+            let source = self.reporter.plain_source(ticket, &self.peers, peer)?;
+            self.reporter.rx.keep(ticket.arrival(&envelope, target.address()), source);
             matcher.posted.remove(index);
-            receive.buffer.write(bytes);
-            let (ticket, threading) = (receive.ticket(), self.reporter.threading);
-            let completion = ticket.arrival(&envelope, receive.buffer.address());
-            self.reporter.received(threading, ticket, completion, (&mut self.peers, peer));
+            target.write(bytes);
         } else {
             let message =
                 matcher.unexpected.vacancy().ok().filter(|_| !self.inbox.hoard.is_full())?;
@@ -56,6 +55,7 @@ impl Engine {
     }
 
     /// The receives of a connection, or else the shared ones.
+    #[inline(always)]
     fn receives(&mut self, owner: Option<u32>) -> Option<&mut Receives> {
         match owner {
             Some(index) => self.connections[index].sender.pair.as_mut()?.receives.as_mut(),
@@ -129,9 +129,10 @@ impl Engine {
         let entry =
             ticket.arrival(&Envelope { flags: flag::DATA, tag: 0, data: data.into(), len }, 0);
         let peer = self.connections[index].peer;
-        self.reporter.received(self.reporter.threading, ticket, entry, (&mut self.peers, peer));
+        self.reporter.received(ticket, entry, &mut self.peers, peer);
     }
 
+    #[inline(always)]
     fn act_on(&mut self, index: u32, packet: Packet, payload: &[u8]) -> Result<()> {
         let mut delivered = None;
         match packet {

@@ -11,11 +11,16 @@ use crate::proto::rdm::wire::IOV_LIMIT;
 pub type Buffers = ArrayVec<Buffer, IOV_LIMIT>;
 
 /// Their lengths add up to a `usize`, which the C face has checked.
+#[inline(always)]
 pub fn total(buffers: &[Buffer]) -> usize {
-    buffers.iter().map(|buffer| buffer.len()).sum()
+    match buffers {
+        [only] => only.len(),
+        _ => buffers.iter().map(|buffer| buffer.len()).sum(),
+    }
 }
 
 /// The parts of `buffers` that `range` covers, none of them empty.
+#[inline(always)]
 pub fn parts(buffers: &[Buffer], range: Range<usize>) -> impl Iterator<Item = Buffer> {
     let (mut skip, mut left) = (range.start, range.len());
     let cut = move |buffer: &Buffer| {
@@ -28,6 +33,9 @@ pub fn parts(buffers: &[Buffer], range: Range<usize>) -> impl Iterator<Item = Bu
 
 /// Copies `bytes` to `offset` in `buffers`, as far as they reach.
 pub fn scatter(buffers: &[Buffer], offset: usize, mut bytes: &[u8]) {
+    if let [only] = buffers {
+        return only.part(offset, bytes.len()).write(bytes);
+    }
     for part in parts(buffers, offset..offset + bytes.len()) {
         part.write(bytes);
         bytes = &bytes[part.len()..];
@@ -48,6 +56,7 @@ impl Bytes<'_> {
     pub fn read(self, offset: usize, mut out: &mut [u8]) {
         match self {
             Self::Held(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
+            Self::Program([only]) => only.part(offset, out.len()).read(out),
             Self::Program(buffers) => {
                 for part in parts(buffers, offset..offset + out.len()) {
                     part.read(out);
@@ -65,8 +74,12 @@ pub enum Payload {
 }
 
 impl Payload {
-    pub fn lent(buffers: &[Buffer]) -> Self {
-        Self::Program(buffers.iter().copied().collect())
+    /// Adds buffers of the program's.
+    #[inline(always)]
+    pub fn lend(&mut self, more: impl Iterator<Item = Buffer>) {
+        if let Self::Program(buffers) = self {
+            more.for_each(|buffer| buffers.push(buffer));
+        }
     }
 
     pub fn bytes(&self) -> Bytes<'_> {

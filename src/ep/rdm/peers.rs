@@ -18,6 +18,17 @@ use crate::proto::rdm::matching::Source;
 /// `FI_ADDR_NOTAVAIL`, which is also `FI_ADDR_UNSPEC`.
 pub const NO_ADDRESS: fi_addr_t = fi_addr_t::MAX;
 
+/// Sets the hint for an entry of the AV.
+pub fn remember(hints: &mut Vec<u32>, entry: fi_addr_t, hint: u32) -> Result<()> {
+    let index = entry as usize;
+    if index >= hints.len() {
+        hints.try_reserve(index + 1 - hints.len())?;
+        hints.resize(index + 1, u32::MAX);
+    }
+    hints[index] = hint;
+    Ok(())
+}
+
 pub struct Peer {
     pub name: SockAddr,
     /// The connection that new operations take, unless it has ended.
@@ -80,23 +91,26 @@ impl Peers {
             return Ok(peer);
         }
         let peer = self.named(self.av.peer(entry)?)?;
-        let index = entry as usize;
-        if index >= self.by_entry.len() {
-            self.by_entry.try_reserve(index + 1 - self.by_entry.len())?;
-            self.by_entry.resize(index + 1, Source::MAX);
-        }
-        self.by_entry[index] = peer;
+        remember(&mut self.by_entry, entry, peer)?;
         self.refresh(peer);
         Ok(peer)
     }
 
-    /// What `fi_cq_readfrom` gives for a peer.
     #[inline(always)]
+    pub fn version(&self) -> u64 {
+        self.av.version()
+    }
+
+    /// What `fi_cq_readfrom` gives for a peer, if it is known to be in the AV.
+    #[inline(always)]
+    pub fn cached_source(&self, peer: Source) -> Option<fi_addr_t> {
+        let known = self.peers.get(peer).filter(|known| known.version == self.av.version())?;
+        (known.entry != NO_ADDRESS).then_some(known.source)
+    }
+
     pub fn source(&mut self, peer: Source) -> fi_addr_t {
-        match self.peers.get(peer) {
-            Some(known) if known.version == self.av.version() => known.source,
-            _ => self.refresh(peer),
-        }
+        let known = &self.peers[peer];
+        if known.version == self.av.version() { known.source } else { self.refresh(peer) }
     }
 
     pub fn is_in_av(&self, peer: Source) -> bool {

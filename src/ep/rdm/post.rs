@@ -1,8 +1,10 @@
 //! The program's sends, reads, writes and atomics, as far as the connection's queue.
 
+use super::connection::Connection;
 use super::engine::Engine;
 use super::operation::{Operation, Promise, Rdma, Task};
 use super::payload::{Buffers, Bytes, Payload, total};
+use super::peers::remember;
 use super::report::{Ticket, failure};
 use super::sender::{Local, Role, Sent};
 use super::transmit::{Confirmation, confirmation};
@@ -65,27 +67,60 @@ impl Engine {
         Ticket { context: call.context, flags }
     }
 
-    /// The fast path: a short message to a native peer, with nothing in its way.
+    /// The connection that an entry of the AV last led to, if it still does. It may have ended.
     #[inline(always)]
-    pub fn try_send(&mut self, call: Call, tag: Option<u64>, buffer: Buffer) -> Option<()> {
+    fn route(&self, entry: fi_addr_t) -> Option<u32> {
+        let index = *self.routes.get(usize::try_from(entry).ok()?)?;
+        let (known, version) = self.connections.get(index)?.route;
+        (known == entry && version == self.peers.version()).then_some(index)
+    }
+
+    /// The fast path: a short message to a native peer, with nothing in its way. It cannot panic.
+    /// Says whether the device took it; if not, the next try goes the general way and learns why.
+    #[inline(always)]
+    pub fn try_send(&mut self, call: Call, tag: Option<u64>, buffer: Buffer) -> Option<bool> {
         let envelope = call.envelope(tag, buffer.len());
         let kind = envelope.flags & (flag::MSG | flag::TAGGED);
         let ticket = self.ticket(&call, sys::FI_SEND | u64::from(kind));
-        let index = self.peers.cached(call.destination)?.1.connection?;
-        let connection = self.connections.get_mut(index)?;
         // A level means nothing to an operation whose success nobody sees.
         let unseen = call.injected && !ticket.is_awaited() && call.flags & sys::FI_FENCE == 0;
-        let plain = unseen || call.flags & !PLAIN_FLAGS == 0;
+        if call.flags & !PLAIN_FLAGS != 0 && !unseen || !self.reporter.tx.had_room() {
+            return None;
+        }
+        let connection = self.connections.get_mut(self.route(call.destination)?)?;
         let sender = &mut connection.sender;
-        if !plain || buffer.len() >= connection.fast_limit || sender.is_full() {
+        if buffer.len() >= connection.fast_limit || sender.is_full() {
             return None;
         }
         let header = ShortHeader::new(&envelope, sender.to.index);
-        let room = self.reporter.can_transmit();
-        (room && sender.send_short(&mut self.supplies.inline, header, buffer, ticket)).then_some(())
+        let posted = sender.send_short(&mut self.supplies.inline, header, buffer, ticket);
+        if !posted {
+            connection.fast_limit = 0;
+        }
+        Some(posted)
+    }
+
+    /// The connection that operations to an entry of the AV take.
+    #[inline(always)]
+    fn connection_for(&mut self, entry: fi_addr_t) -> Result<u32> {
+        match self.route(entry) {
+            Some(index) if self.connections[index].state != State::Ended => Ok(index),
+            _ => self.find_route(entry),
+        }
+    }
+
+    #[cold]
+    fn find_route(&mut self, entry: fi_addr_t) -> Result<u32> {
+        self.require_working()?;
+        // The version first, so that a change in between is noticed next time.
+        let (version, peer) = (self.peers.version(), self.peers.resolve(entry)?);
+        let index = self.connection_to(peer)?;
+        self.connections[index].route = (entry, version);
+        remember(&mut self.routes, entry, index).map(|()| index)
     }
 
     /// Checks what every operation must meet. Gives its connection, ticket and effective flags.
+    #[inline(always)]
     fn begin(&mut self, call: &Call, class: u64, len: usize) -> Result<(u32, Ticket, u64)> {
         let injects = call.flags & sys::FI_INJECT != 0;
         let (limit, name) = match injects {
@@ -99,18 +134,15 @@ impl Engine {
                 "{len} bytes exceed the {name} of {limit}"
             ));
         }
-        self.require_working()?;
-        let peer = self.peers.resolve(call.destination)?;
-        let mut index = self.connection_to(peer)?;
+        let mut index = self.connection_for(call.destination)?;
         let connection = &self.connections[index];
-        if connection.sender.is_full()
-            || connection.load() >= self.limits.tx_size
-            || connection.sender.credits.is_some_and(|credits| !credits.can_send())
-        {
-            self.progress();
-            index = self.connection_to(peer)?;
+        let mut crowded = connection.load() >= self.limits.tx_size;
+        if crowded || connection.sender.is_full() || connection.sender.lacks_credits() {
+            self.make_room();
+            index = self.connection_for(call.destination)?;
+            crowded = self.connections[index].load() >= self.limits.tx_size;
         }
-        if self.connections[index].load() >= self.limits.tx_size || !self.reporter.can_transmit() {
+        if crowded || !self.reporter.tx.has_room() {
             return Err(Error::AGAIN);
         }
         let ticket = self.ticket(call, class);
@@ -119,23 +151,37 @@ impl Engine {
         Ok((index, ticket, if ticket.is_awaited() { call.flags } else { call.flags & !levels }))
     }
 
-    fn payload(&mut self, flags: u64, buffers: &[Buffer]) -> Result<Payload> {
-        match flags & sys::FI_INJECT {
-            0 => Ok(Payload::lent(buffers)),
-            _ => self.spares.copy(Bytes::Program(buffers), total(buffers)).map(Payload::Held),
-        }
+    #[cold]
+    fn make_room(&mut self) {
+        self.progress();
     }
 
-    fn enqueue(&mut self, index: u32, operation: Operation) -> Result<()> {
+    /// Queues an operation on `buffers`, or on a copy of them if the program may reuse them at once.
+    #[inline(always)]
+    fn enqueue(
+        &mut self,
+        (index, ticket, flags): (u32, Ticket, u64),
+        buffers: &[Buffer],
+        task: impl FnOnce() -> Task,
+    ) -> Result<()> {
         self.connections[index].requests.try_reserve(1)?;
-        let at = self.admit(index, operation)?.index();
+        let at = self.operations.reserve()?;
+        let injects = flags & sys::FI_INJECT != 0;
+        let copy = injects
+            .then(|| self.spares.copy(Bytes::Program(buffers), total(buffers)))
+            .transpose()?;
+        let payload = &mut self.admit(at, index, || Operation::new(ticket, flags, task())).payload;
+        match copy {
+            Some(copy) => *payload = Payload::Held(copy),
+            None => payload.lend(buffers.iter().copied()),
+        }
         let connection = &mut self.connections[index];
-        connection.requests.push_back(at);
         connection.operations += 1;
-        if connection.state == State::Waiting && connection.deadline.is_none() {
+        let idle = connection.state == State::Waiting && connection.deadline.is_none();
+        self.start(index, at, false);
+        if idle {
             self.dial(index);
         }
-        self.pump(index);
         Ok(())
     }
 
@@ -148,8 +194,7 @@ impl Engine {
         if flags & sys::FI_FENCE == 0 && self.send_eager(index, ticket, flags, envelope, buffers) {
             return Ok(());
         }
-        let payload = self.payload(flags, buffers)?;
-        self.enqueue(index, Operation::new(ticket, flags, payload, Task::Message(envelope)))
+        self.enqueue((index, ticket, flags), buffers, || Task::Message(envelope))
     }
 
     /// Sends a message that fits one packet, if it can go at once and so needs no operation.
@@ -219,8 +264,7 @@ impl Engine {
             return Ok(());
         }
         let rdma = Rdma { immediate, ..Rdma::new(read, remote, len) };
-        let payload = self.payload(flags, local)?;
-        self.enqueue(index, Operation::new(ticket, flags, payload, Task::Rdma(rdma)))
+        self.enqueue((index, ticket, flags), local, || Task::Rdma(rdma))
     }
 
     /// Posts a write that takes one work request and no proof, if it can go at once.
@@ -250,16 +294,17 @@ impl Engine {
         let len = total(inputs);
         let operands = if code.class == Class::Compare { len / 2 } else { len };
         let (index, ticket, flags) = self.begin(&call, sys::FI_ATOMIC | class, operands)?;
-        let payload = self.payload(flags, inputs)?;
-        self.enqueue(
-            index,
-            Operation::new(ticket, flags, payload, Task::Atomic { code, targets, len, results }),
-        )
+        self.enqueue((index, ticket, flags), inputs, || Task::Atomic {
+            code,
+            targets,
+            len,
+            results,
+        })
     }
 
     /// How many more operations any one peer is sure to take.
     pub fn tx_size_left(&self) -> usize {
-        let loads = self.connections.iter().map(|(_, connection)| connection.load());
+        let loads = self.connections.iter().map(Connection::load);
         self.limits.tx_size.saturating_sub(loads.max().unwrap_or(0))
     }
 }

@@ -6,7 +6,6 @@ use super::payload::Buffers;
 use super::peers::NO_ADDRESS;
 use super::report::{Ticket, failure};
 use crate::base::error::{Error, Result};
-use crate::base::lock::Threading;
 use crate::base::log::refuse;
 use crate::ffi::sys::{self, fi_addr_t};
 use crate::ffi::verbs::buffer::Buffer;
@@ -32,45 +31,48 @@ impl Engine {
         Receive { buffer, context: call.context, flags, extra: 0 }
     }
 
-    /// The fast path: one buffer, and either no message yet or a whole one that fits.
+    /// The fast path: one buffer, plain flags, and either no message yet or a whole one that fits. It
+    /// cannot panic.
     #[inline(always)]
-    pub fn try_recv(
-        &mut self,
-        threading: impl Threading,
-        call: RecvCall,
-        buffer: Buffer,
-    ) -> Option<()> {
+    pub fn try_recv(&mut self, call: RecvCall, buffer: Buffer) -> Option<()> {
         let source = match call.source {
-            _ if !self.inbox.directed => ANY_SOURCE,
             NO_ADDRESS => ANY_SOURCE,
+            _ if !self.inbox.directed => ANY_SOURCE,
             entry => self.peers.cached(entry)?.0,
         };
         let (tag, ignore) = call.tag.unwrap_or_default();
         let (selector, receive) =
             (Selector { tag, ignore, source }, self.receive_of(&call, buffer));
         let matcher = &mut self.inbox.matchers[usize::from(call.tag.is_some())];
-        if call.flags & !(sys::FI_COMPLETION | sys::FI_MORE) != 0 || !matcher.hashes(ignore) {
+        if !matcher.hashes(ignore) || !self.reporter.rx.had_room() {
             return None;
         }
         let Some(index) = matcher.unexpected.find(selector) else {
             // A broken endpoint has no room, since it has cancelled everything.
-            let room = matcher.posted.has_room() && self.reporter.can_receive();
-            return room.then(|| matcher.posted.push(selector, receive));
+            if !matcher.posted.has_room() {
+                return None;
+            }
+            matcher.posted.push(selector, receive);
+            return Some(());
         };
-        let (peer, message) = matcher.unexpected.get(index);
+        let (peer, message) = matcher.unexpected.peek(index)?;
+        let source = self.reporter.plain_source(receive.ticket(), &self.peers, peer)?;
         if !message.is_plain()
             || message.bytes.len() > buffer.len()
             || self.inbox.hoard.is_throttling()
-            || !self.reporter.can_receive()
         {
             return None;
         }
-        buffer.write(&message.bytes);
         self.inbox.hoard.remove(message);
-        let completion = receive.ticket().arrival(&message.envelope, buffer.address());
-        self.reporter.received(threading, receive.ticket(), completion, (&mut self.peers, peer));
+        self.reporter
+            .rx
+            .keep(receive.ticket().arrival(&message.envelope, buffer.address()), source);
         matcher.unexpected.claim(index);
         matcher.unexpected.release(index);
+        // Last, so that nothing has to be saved around the copy. A free node keeps its message.
+        if let Some((_, message)) = matcher.unexpected.peek(index) {
+            buffer.write(&message.bytes);
+        }
         Some(())
     }
 
@@ -84,7 +86,7 @@ impl Engine {
 
     /// None of `buffers` is empty.
     pub fn recv(&mut self, call: RecvCall, buffers: Buffers) -> Result<()> {
-        if !self.reporter.can_receive() {
+        if !self.reporter.rx.has_room() {
             return Err(Error::AGAIN);
         }
         let result = match call.flags {
@@ -193,8 +195,8 @@ impl Engine {
     }
 
     /// Reports a receive whose message has arrived, or never will.
-    pub fn complete(&mut self, receipt: Receipt, failed: Option<Failure>) {
-        let (len, Receipt { buffers, envelope, receive, peer }) = (receipt.len(), receipt);
+    pub fn complete(&mut self, receipt: &Receipt, failed: Option<Failure>) {
+        let (len, &Receipt { ref buffers, envelope, receive, peer }) = (receipt.len(), receipt);
         let (mut ticket, mut cancelled) = (receive.ticket(), None);
         let index = receive.extra.wrapping_sub(1);
         if let Some(Extra::Multi(multi)) = self.inbox.extras.get_mut(index) {
@@ -217,12 +219,7 @@ impl Engine {
                 self.reporter.receive_failed(ticket, Completion { len: 0, ..entry }, failed)
             }
             (None, Some(truncated)) => self.reporter.receive_failed(ticket, entry, truncated),
-            (None, None) => self.reporter.received(
-                self.reporter.threading,
-                ticket,
-                entry,
-                (&mut self.peers, peer),
-            ),
+            (None, None) => self.reporter.received(ticket, entry, &mut self.peers, peer),
         }
         cancelled.into_iter().for_each(|error| self.withdraw(receive, error));
     }

@@ -2,9 +2,10 @@
 
 use super::peers::{NO_ADDRESS, Peers};
 use crate::base::error::Error;
-use crate::base::lock::{Level, Threading};
-use crate::ffi::sys;
-use crate::object::cq::writer::{CqWriter, ErrorKind};
+use crate::base::lock::Level;
+use crate::ffi::sys::{self, fi_addr_t};
+use crate::object::cq::outbox::Outbox;
+use crate::object::cq::writer::ErrorKind;
 use crate::proto::addr::Address;
 use crate::proto::rdm::matching::Source;
 use crate::proto::rdm::wire::{Envelope, flag};
@@ -39,6 +40,7 @@ impl Ticket {
         self.flags & (Self::ENTRY | Self::COUNTED) != 0
     }
 
+    #[inline(always)]
     pub fn has_entry(self) -> bool {
         self.flags & Self::ENTRY != 0
     }
@@ -73,8 +75,8 @@ pub enum Naming {
 }
 
 pub struct Reporter {
-    pub tx: Option<CqWriter>,
-    pub rx: Option<CqWriter>,
+    pub tx: Outbox,
+    pub rx: Outbox,
     pub counters: BoundCounters,
     pub naming: Naming,
     /// That of the call that holds the endpoint's lock.
@@ -82,86 +84,77 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    #[inline(always)]
-    pub fn can_transmit(&self) -> bool {
-        self.tx.as_ref().is_none_or(CqWriter::has_room)
-    }
-
-    #[inline(always)]
-    pub fn can_receive(&self) -> bool {
-        self.rx.as_ref().is_none_or(CqWriter::has_room)
-    }
-
     /// Reports nothing from here on.
     pub fn silence(&mut self) {
-        (self.tx, self.rx, self.counters) = (None, None, BoundCounters::default());
+        self.tx.close(self.threading);
+        self.rx.close(self.threading);
+        self.counters = BoundCounters::default();
     }
 
     #[inline(always)]
-    fn count(&self, threading: impl Threading, ticket: Ticket, outcome: Outcome) {
+    fn count(&self, ticket: Ticket, outcome: Outcome) {
         if ticket.flags & Ticket::COUNTED != 0 {
-            self.counters.count(threading, ticket.flags.into(), outcome);
+            self.counters.count(self.threading, ticket.flags.into(), outcome);
         }
     }
 
     #[inline(always)]
-    pub fn transmitted(&self, ticket: Ticket) {
-        if let (true, Some(cq)) = (ticket.has_entry(), &self.tx) {
-            cq.write(self.threading, ticket.completion(), NO_ADDRESS);
+    pub fn transmitted(&mut self, ticket: Ticket) {
+        if ticket.has_entry() {
+            self.tx.write(self.threading, ticket.completion(), NO_ADDRESS);
         }
-        self.count(self.threading, ticket, Outcome::Success);
+        self.count(ticket, Outcome::Success);
     }
 
     #[cold]
-    pub fn transmit_failed(&self, ticket: Ticket, failure: Failure) {
-        if let (1.., Some(cq)) = (ticket.flags, &self.tx) {
+    pub fn transmit_failed(&mut self, ticket: Ticket, failure: Failure) {
+        if ticket.flags != 0 {
             let injected = ticket.flags & Ticket::INJECTED != 0;
             let kind = if injected { ErrorKind::Inject } else { ErrorKind::Operation };
-            cq.write_error(self.threading, ticket.completion(), failure, kind);
+            self.tx.write_error(self.threading, ticket.completion(), failure, kind);
         }
-        self.count(self.threading, ticket, Outcome::Error);
+        self.count(ticket, Outcome::Error);
+    }
+
+    /// The source of a receive's entry, if all there is to its report is to keep that entry.
+    #[inline(always)]
+    pub fn plain_source(&self, ticket: Ticket, peers: &Peers, peer: Source) -> Option<fi_addr_t> {
+        if ticket.flags & (Ticket::ENTRY | Ticket::COUNTED) != Ticket::ENTRY || !self.rx.can_keep()
+        {
+            return None;
+        }
+        if self.naming == Naming::Nothing { Some(NO_ADDRESS) } else { peers.cached_source(peer) }
+    }
+
+    fn source(&self, peers: &mut Peers, peer: Source) -> fi_addr_t {
+        if self.naming == Naming::Nothing { NO_ADDRESS } else { peers.source(peer) }
     }
 
     /// Reports what came from `peer`.
-    #[inline(always)]
-    pub fn received(
-        &self,
-        threading: impl Threading,
-        ticket: Ticket,
-        completion: Completion,
-        (peers, peer): (&mut Peers, Source),
-    ) {
-        if let (true, Some(cq)) = (ticket.has_entry(), &self.rx) {
-            let source =
-                if self.naming == Naming::Nothing { NO_ADDRESS } else { peers.source(peer) };
+    #[inline]
+    pub fn received(&mut self, ticket: Ticket, entry: Completion, peers: &mut Peers, peer: Source) {
+        if ticket.has_entry() {
+            let source = self.source(peers, peer);
             if self.naming == Naming::SourceOrError && !peers.is_in_av(peer) {
-                Self::introduce(cq, threading.level(), completion, peers, peer);
+                let stranger = ErrorKind::Stranger(Address::Sock(peers.get(peer).name));
+                let failure = Failure::new(Error::ADDRNOTAVAIL, UNKNOWN_SOURCE);
+                self.rx.write_error(self.threading, entry, failure, stranger);
             } else {
-                cq.write(threading, completion, source);
+                self.rx.write(self.threading, entry, source);
             }
         }
-        self.count(threading, ticket, Outcome::Success);
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn introduce(cq: &CqWriter, level: Level, entry: Completion, peers: &mut Peers, peer: Source) {
-        let address = ErrorKind::Stranger(Address::Sock(peers.get(peer).name));
-        cq.write_error(level, entry, Failure::new(Error::ADDRNOTAVAIL, UNKNOWN_SOURCE), address);
+        self.count(ticket, Outcome::Success);
     }
 
     /// The answer to a peek or a discard, which is no receive, so no counter hears of it.
-    pub fn found(&self, completion: Completion, peers: &mut Peers, peer: Source) {
-        let source = if self.naming == Naming::Nothing { NO_ADDRESS } else { peers.source(peer) };
-        self.rx.iter().for_each(|cq| cq.write(self.threading, completion, source));
+    pub fn found(&mut self, entry: Completion, peers: &mut Peers, peer: Source) {
+        self.rx.write(self.threading, entry, self.source(peers, peer));
     }
 
     #[cold]
-    pub fn receive_failed(&self, ticket: Ticket, completion: Completion, failure: Failure) {
-        if let Some(cq) = &self.rx {
-            cq.write_error(self.threading, completion, failure, ErrorKind::Operation);
-        }
-        self.count(self.threading, ticket, Outcome::Error);
+    pub fn receive_failed(&mut self, ticket: Ticket, entry: Completion, failure: Failure) {
+        self.rx.write_error(self.threading, entry, failure, ErrorKind::Operation);
+        self.count(ticket, Outcome::Error);
     }
 
     /// Counts a peer's atomic operation.

@@ -8,14 +8,13 @@ use zerocopy::IntoBytes;
 use super::payload::Bytes;
 use super::queues::{QueuePair, SEND_DEPTH, WorkId};
 use super::report::Ticket;
-use crate::base::alloc::try_boxed_array;
 use crate::base::error::{Error, Result};
 use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::{Buffer, Span};
 use crate::ffi::verbs::pool::{Block, Pool};
-use crate::ffi::verbs::send::{PrebuiltInline, Remote, SendPoster, Verb, Work};
+use crate::ffi::verbs::send::{Prebuilt, PrebuiltInline, Remote, SendPoster, Verb, Work};
 use crate::object::domain::Domain;
 use crate::proto::rdm::credits::Credits;
 use crate::proto::rdm::wire::HEADER_LEN;
@@ -93,6 +92,7 @@ pub type Posted = std::result::Result<(), Stall>;
 /// What all of an endpoint's senders share.
 pub struct Supplies {
     pub inline: PrebuiltInline,
+    single: Prebuilt,
     small: Pool,
     large: Pool,
     /// For reads, where their buffers need a right that packets must not have.
@@ -114,6 +114,7 @@ impl Supplies {
         let landing = || pool(size, 2, local | sys::IBV_ACCESS_REMOTE_WRITE);
         Ok(Self {
             inline: PrebuiltInline::new(),
+            single: Prebuilt::new(),
             small: pool(SMALL_BLOCK, 64, local)?,
             large: pool(size.max(SMALL_BLOCK + 1), 4, local)?,
             landing: abilities.read_needs_remote_write.then(landing).transpose()?,
@@ -150,7 +151,7 @@ pub struct Sender {
     pub pair: Option<QueuePair>,
     pub to: Recipient,
     pub credits: Option<Credits>,
-    ring: Box<[Sent; RING]>,
+    ring: [Sent; RING],
     /// The sequence numbers of the next request, and of the oldest that is still in flight.
     head: u32,
     tail: u32,
@@ -160,18 +161,18 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new() -> Result<Self> {
-        Ok(Self {
+    pub fn new() -> Self {
+        Self {
             pair: None,
             to: Recipient::default(),
             credits: None,
-            ring: try_boxed_array()?,
+            ring: [Sent::default(); _],
             head: 0,
             tail: 0,
             reads: 0,
             blocks: VecDeque::new(),
             connection: 0,
-        })
+        }
     }
 
     pub fn attach(&mut self, connection: u32, pair: QueuePair) -> &mut QueuePair {
@@ -187,6 +188,12 @@ impl Sender {
     #[inline(always)]
     pub fn is_full(&self) -> bool {
         self.head.wrapping_sub(self.tail) >= SEND_DEPTH
+    }
+
+    /// Whether nothing may be sent that takes one of the peer's receives.
+    #[inline(always)]
+    pub fn lacks_credits(&self) -> bool {
+        self.credits.as_ref().is_some_and(|credits| !credits.can_send())
     }
 
     pub fn is_idle(&self) -> bool {
@@ -231,6 +238,7 @@ impl Sender {
     }
 
     /// Takes back what a retired request held.
+    #[inline(always)]
     pub fn release(&mut self, sent: Sent) -> Option<Block> {
         self.reads -= u32::from(sent.is_read());
         sent.has_block.then(|| self.blocks.pop_front()).flatten()
@@ -262,6 +270,7 @@ impl Sender {
         posted
     }
 
+    #[inline(always)]
     fn require_room(&self, supplies: &Supplies, read: bool) -> Posted {
         // Where a send could overtake a read, it waits, and completions stay in order.
         let overtakes = !read && self.reads > 0 && !supplies.abilities.reads_complete_in_order;
@@ -272,6 +281,7 @@ impl Sender {
         self.post_by(work, sent, |poster, work| poster.post(work, buffers))
     }
 
+    #[inline(always)]
     fn post_by(
         &mut self,
         work: Work,
@@ -287,6 +297,7 @@ impl Sender {
     }
 
     /// Posts a block of `len` bytes, after `fill` has had it.
+    #[inline(never)]
     fn post_block(
         &mut self,
         supplies: &mut Supplies,
@@ -308,6 +319,7 @@ impl Sender {
     }
 
     /// Posts a copy of the first `head` bytes of the scratch space and of a range of `bytes`.
+    #[inline(always)]
     fn post_copy(
         &mut self,
         supplies: &mut Supplies,
@@ -318,7 +330,9 @@ impl Sender {
     ) -> Posted {
         let len = head + range.len();
         if self.pair.as_ref().is_some_and(|pair| (1..=pair.inline).contains(&len)) {
-            bytes.read(range.start, &mut supplies.scratch[head..len]);
+            if !range.is_empty() {
+                bytes.read(range.start, &mut supplies.scratch[head..len]);
+            }
             let (inline, whole) = (&mut supplies.inline, &supplies.scratch[..len]);
             return self.post_by(work, sent, |poster, work| {
                 poster.post_inline(inline, work, whole, Span::default())
@@ -330,6 +344,7 @@ impl Sender {
         })
     }
 
+    #[inline(always)]
     pub fn send(
         &mut self,
         supplies: &mut Supplies,
@@ -337,23 +352,35 @@ impl Sender {
         payload: (Bytes<'_>, Range<usize>),
         sent: Sent,
     ) -> Posted {
+        let head = packet.encode(self.to, payload.1.len(), &mut supplies.scratch);
+        self.send_encoded(supplies, (head, matches!(packet, Packet::Credits(_))), payload, sent)
+    }
+
+    /// Sends a packet whose `head` is in the scratch space. One that `grants` credits may spend the last.
+    fn send_encoded(
+        &mut self,
+        supplies: &mut Supplies,
+        (head, grants): (usize, bool),
+        payload: (Bytes<'_>, Range<usize>),
+        sent: Sent,
+    ) -> Posted {
         self.require_room(supplies, false)?;
-        let grants = matches!(packet, Packet::Credits(_));
-        if self.credits.is_some_and(|credits| !credits.can_send() && !grants) {
+        if self.lacks_credits() && !grants {
             return Err(Stall::Full);
         }
-        let head = packet.encode(self.to, payload.1.len(), &mut supplies.scratch);
         self.post_copy(supplies, work(Verb::Send, None), head, payload, sent)?;
         self.credits.iter_mut().for_each(Credits::spend);
         Ok(())
     }
 
     /// Sends a packet of the provider's own that has no payload.
+    #[inline(always)]
     pub fn send_bare(&mut self, supplies: &mut Supplies, packet: &Packet) -> Posted {
         self.send(supplies, packet, (Bytes::NONE, 0..0), Sent::default())
     }
 
     /// Reads or writes, with the program's registered buffers or through one of ours.
+    #[inline(always)]
     pub fn transfer(
         &mut self,
         supplies: &mut Supplies,
@@ -364,7 +391,7 @@ impl Sender {
     ) -> Posted {
         self.require_room(supplies, sent.is_read())?;
         // A write with data uses a receive up.
-        if immediate.is_some() && self.credits.is_some_and(|credits| !credits.can_send()) {
+        if immediate.is_some() && self.lacks_credits() {
             return Err(Stall::Full);
         }
         let work = work(verb, immediate);
@@ -372,6 +399,9 @@ impl Sender {
             Local::Registered([]) | Local::Bounced(_, Range { end: 0, .. }) => {
                 self.post(work, &[supplies.small.empty_span()], sent)
             }
+            Local::Registered(&[buffer]) => self.post_by(work, sent, |poster, work| {
+                poster.post_one(supplies.single.load(buffer), work)
+            }),
             Local::Registered(buffers) => self.post(work, buffers, sent),
             Local::Bounced(_, range) if sent.is_read() => {
                 self.post_block(supplies, work, range.len(), sent, |_, _| {})

@@ -5,7 +5,7 @@ use super::operation::{Operation, Task};
 use super::payload::{Payload, scatter};
 use super::report::{Ticket, failure};
 use super::sender::{Role, Sent};
-use crate::base::error::{Error, Result};
+use crate::base::error::Error;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::Wc;
 use crate::proto::rdm::wire::Packet;
@@ -75,6 +75,7 @@ impl Engine {
     }
 
     /// Lets the ticket or the operation that waited for something go on.
+    #[inline(always)]
     pub fn release(&mut self, waiter: Sent, failure: Option<Failure>) {
         let ticket: Ticket = waiter.ticket();
         match (waiter.role, failure) {
@@ -85,15 +86,21 @@ impl Engine {
         }
     }
 
-    /// Gives an operation its id. The caller puts it in one of the connection's queues.
+    /// Starts an operation in the room that the caller has reserved, to put it in one of the
+    /// connection's queues.
     #[inline(always)]
-    pub fn admit(&mut self, connection: u32, operation: Operation) -> Result<&mut Operation> {
-        let index = self.operations.insert(Operation { connection, ..operation })?;
+    pub fn admit(
+        &mut self,
+        index: u32,
+        connection: u32,
+        make: impl FnOnce() -> Operation,
+    ) -> &mut Operation {
         self.serial = self.serial.wrapping_add(1);
-        let operation = &mut self.operations[index];
+        let operation = self.operations.fill(make);
         // The top bit stays clear, as rxm gives an id of all ones a meaning.
         operation.id = u64::from(self.serial & (u32::MAX >> 1)) << 32 | u64::from(index);
-        Ok(operation)
+        operation.connection = connection;
+        operation
     }
 
     /// The operation that an answer on `connection` is for. It goes on waiting until it is settled.
@@ -104,6 +111,7 @@ impl Engine {
     }
 
     /// Ends one of the things that an operation waits for.
+    #[inline(always)]
     pub fn settle(&mut self, index: u32, failure: Option<Failure>) {
         let operation = &mut self.operations[index];
         operation.failure = operation.failure.or(failure);
@@ -115,16 +123,16 @@ impl Engine {
 
     /// Reports an operation that the device is done with.
     pub fn finish(&mut self, index: u32) {
-        let Some(operation) = self.operations.remove(index) else { return };
-        let Operation { connection, ticket, failure, payload, temporaries, rendezvous, .. } =
-            operation;
-        // No key outlives the completion.
-        drop(temporaries);
-        if let Payload::Held(bytes) = payload {
-            self.spares.keep(bytes);
+        let operation = &mut self.operations[index];
+        let Operation { connection, ticket, failure, .. } = *operation;
+        if let Payload::Held(bytes) = &mut operation.payload {
+            self.spares.keep(std::mem::take(bytes));
         }
-        if let Some((receipt, id)) = rendezvous {
-            self.reply(connection, Packet::Done { id }, &[]);
+        let rendezvous = operation.rendezvous.take();
+        // This deregisters, so no key outlives the completion.
+        self.operations.remove(index);
+        if let Some((receipt, id)) = &rendezvous {
+            self.reply(connection, Packet::Done { id: *id }, &[]);
             return self.complete(receipt, failure);
         }
         self.connections[connection].operations -= 1;

@@ -2,9 +2,11 @@
 
 use super::engine::Engine;
 use crate::base::error::{Error, Result};
-use crate::base::lock::{Level, Lock, Threading};
+use crate::base::lock::{Guard, Level, Lock, Threading};
 use crate::base::log::refuse;
 use crate::ffi::os::wait::{Wait, Watch};
+use crate::object::cq::Cq;
+use crate::object::cq::outbox::Take;
 use crate::object::progress::ProgressSource;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -19,14 +21,10 @@ pub struct Shared {
 }
 
 impl Shared {
-    /// Runs a fast path, which may decline.
+    /// Enters for a fast path, which makes no call to wait.
     #[inline(always)]
-    pub fn try_with<T>(
-        &self,
-        threading: impl Threading,
-        work: impl FnOnce(&mut Engine) -> Option<T>,
-    ) -> Option<T> {
-        self.engine.try_enter(threading)?.as_mut().and_then(work)
+    pub fn try_enter<M: Threading>(&self, threading: M) -> Option<Guard<'_, Option<Engine>, M>> {
+        self.engine.try_enter(threading)
     }
 
     pub(super) fn with<T>(
@@ -62,16 +60,38 @@ impl ProgressSource for Shared {
         if let Some(engine) = &mut *self.engine.enter(threading) {
             engine.reporter.threading = threading;
             engine.progress();
+            engine.reporter.tx.flush(threading);
+            engine.reporter.rx.flush(threading);
+        }
+    }
+
+    fn read(&self, threading: Level, cq: &Cq, take: Take<'_>) {
+        self.called.store(true, Relaxed);
+        if let Some(engine) = &mut *self.engine.enter(threading) {
+            engine.reporter.threading = threading;
+            // The device can wait while there is something to read.
+            if !engine.reporter.rx.has_entries_for(cq)
+                && !engine.progress()
+                && !engine.reporter.tx.has_entries_for(cq)
+            {
+                return;
+            }
+            engine.reporter.rx.hand_over(cq, take);
+            engine.reporter.tx.hand_over(cq, take);
         }
     }
 
     fn arm(&self, threading: Level, _: &Wait) -> Result<()> {
         self.call(threading, |engine| {
-            if engine.queues.has_failed() {
-                engine.break_down();
-                return Ok(());
-            }
-            engine.queues.arm().map(|()| engine.drain())
+            let armed = if engine.queues.has_failed() {
+                Ok(engine.break_down())
+            } else {
+                engine.queues.arm()
+            };
+            engine.drain();
+            engine.reporter.tx.arm(threading);
+            engine.reporter.rx.arm(threading);
+            armed
         })
     }
 

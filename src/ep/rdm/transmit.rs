@@ -12,9 +12,8 @@ use crate::base::error::Error;
 use crate::base::log::refuse;
 use crate::device::abilities::Abilities;
 use crate::ffi::sys;
-use crate::ffi::verbs::buffer::Buffer;
 use crate::ffi::verbs::send::{Remote, Verb};
-use crate::object::mr::Registry;
+use crate::object::mr::{Registry, Temporary};
 use crate::proto::rdm::atomic::Class;
 use crate::proto::rdm::dial::State;
 use crate::proto::rdm::transfer::{COPY_LIMIT, Circumstances, Protocol, Segments};
@@ -53,21 +52,27 @@ impl Connection {
     }
 
     /// Has `post` post a request, and `waiter` wait for its confirmation.
+    #[inline(always)]
     pub fn confirmed(
         &mut self,
         confirmation: Confirmation,
         waiter: Sent,
         post: impl FnOnce(&mut Sender) -> Posted,
     ) -> Posted {
-        let waiters = match confirmation {
-            Confirmation::None => return post(&mut self.sender),
-            Confirmation::Device => &mut self.unproved,
-            Confirmation::Peer => &mut self.undelivered,
+        let mut waiters = match confirmation {
+            Confirmation::None => None,
+            Confirmation::Device => Some(&mut self.unproved.queue),
+            Confirmation::Peer => Some(&mut self.undelivered.queue),
         };
-        waiters.queue.try_reserve(1).map_err(|_| Stall::NoBuffer)?;
-        post(&mut self.sender).map(|()| waiters.queue.push_back(waiter))
+        if let Some(waiters) = &mut waiters {
+            waiters.try_reserve(1).map_err(|_| Stall::NoBuffer)?;
+        }
+        post(&mut self.sender)?;
+        waiters.into_iter().for_each(|waiters| waiters.push_back(waiter));
+        Ok(())
     }
 
+    #[inline(always)]
     pub fn has_questions(&self) -> bool {
         self.probe
             || self.unproved.needs_asking()
@@ -179,7 +184,29 @@ impl Engine {
         }
     }
 
+    /// Posts a new operation if nothing is ahead of it, or else leaves it in a queue that has room.
+    pub fn start(&mut self, index: u32, at: u32, is_transfer: bool) {
+        let (connection, operation) = (&mut self.connections[index], &mut self.operations[at]);
+        let (supplies, registry) = (&mut self.supplies, &self.domain.registry);
+        let first = connection.is_clear() && connection.transfers.is_empty() && !self.passive;
+        if first
+            && !operation.fenced
+            && (Issuer { connection, operation, supplies, registry }).issue().is_ok()
+        {
+            let asks = connection.has_questions();
+            self.settle(at, None);
+            if !asks {
+                return;
+            }
+        } else {
+            if is_transfer { &mut connection.transfers } else { &mut connection.requests }
+                .push_back(at);
+        }
+        self.pump(index);
+    }
+
     /// Sends a packet of the provider's own, now or when there is room.
+    #[inline(always)]
     pub fn reply(&mut self, index: u32, packet: Packet, payload: &[u8]) {
         let Some(connection) = self.connections.get_mut(index) else { return };
         let whole = (Bytes::Held(payload), 0..payload.len());
@@ -193,7 +220,12 @@ impl Engine {
         {
             return;
         }
-        let mut copy = Vec::new();
+        self.queue_reply(index, packet, payload);
+    }
+
+    #[cold]
+    fn queue_reply(&mut self, index: u32, packet: Packet, payload: &[u8]) {
+        let (connection, mut copy) = (&mut self.connections[index], Vec::new());
         if copy.try_reserve_exact(payload.len()).and(connection.replies.try_reserve(1)).is_err() {
             return self.end(index, Error::NOMEM);
         }
@@ -215,7 +247,7 @@ impl Issuer<'_> {
     fn issue(&mut self) -> Posted {
         match self.operation.task {
             Task::Message(envelope) => self.message(envelope),
-            Task::Offered { envelope, .. } => self.offer(envelope),
+            Task::Offered { .. } => Ok(()),
             Task::Segments(..) => self.segments(),
             Task::Rdma(_) => self.rdma(),
             Task::Atomic { code, ref targets, len, .. } => {
@@ -247,19 +279,21 @@ impl Issuer<'_> {
         confirmation(self.operation.promise, &self.supplies.abilities)
     }
 
-    /// The message's buffers as the peer can read them, if it can.
-    fn readable(&self) -> Option<RemoteIovs> {
+    /// Lists the message's buffers as the peer can read them, and says whether it can.
+    #[inline(always)]
+    fn list_readable(&self, list: &mut RemoteIovs) -> bool {
         let Operation { payload, temporaries, .. } = &*self.operation;
-        let key = |at: usize, buffer: Buffer| match temporaries.get(at) {
-            Some(temporary) => Some(temporary.key()),
-            None => self.registry.readable_key(buffer.descriptor(), buffer),
-        };
-        let remote = |(at, &buffer): (usize, &Buffer)| {
+        list.clear();
+        for (at, &buffer) in payload.buffers().iter().enumerate() {
+            let own = temporaries.get(at).map(Temporary::key);
+            let Some(key) = own.or_else(|| self.registry.readable_key(buffer.descriptor(), buffer))
+            else {
+                return false;
+            };
             let (address, len) = (buffer.address() as u64, buffer.len() as u64);
-            Some(RemoteIov { address, len, key: key(at, buffer)?.into() })
-        };
-        let list: Option<RemoteIovs> = payload.buffers().iter().enumerate().map(remote).collect();
-        list.filter(|list| !list.is_empty())
+            list.push(RemoteIov { address, len, key: key.into() });
+        }
+        !list.is_empty()
     }
 
     fn message(&mut self, envelope: Envelope) -> Posted {
@@ -269,51 +303,51 @@ impl Issuer<'_> {
             native: self.connection.sender.to.native,
             after_match: self.operation.promise == Promise::Matched || self.connection.throttled,
         };
-        let mut protocol = Some(circumstances.protocol(|| self.readable().is_some()));
-        if protocol == Some(Protocol::Rendezvous)
-            && self.readable().is_none()
-            && (envelope.len == 0
-                || self.operation.register(self.registry, sys::FI_REMOTE_READ).is_err())
-        {
+        let (id, mut buffers) = (self.operation.id, RemoteIovs::new());
+        let readable = envelope.len > circumstances.eager_limit && self.list_readable(&mut buffers);
+        let mut protocol = Some(circumstances.protocol(readable));
+        if protocol == Some(Protocol::Rendezvous) && !readable && !self.expose(&mut buffers) {
             protocol = circumstances.without_registration();
         }
-        self.operation.task = match protocol {
+        // An offer needs no completion of its own, since its answer shows that it arrived.
+        let (sender, supplies) = (&mut self.connection.sender, &mut *self.supplies);
+        match protocol {
+            Some(Protocol::Rendezvous) => {
+                sender.send_bare(supplies, &Packet::Rendezvous { envelope, id, buffers })?
+            }
+            Some(Protocol::Announce) => {
+                sender.send_bare(supplies, &Packet::Announce { envelope, id })?
+            }
             Some(Protocol::Eager) => {
                 let packet = Packet::Eager(self.connection.marked(envelope, self.confirmation()));
                 return self.send(&packet, 0..envelope.len, self.confirmation());
             }
             Some(Protocol::Segmented) => {
-                Task::Segments(envelope, Segments::new(envelope.len, false))
+                self.operation.task = Task::Segments(envelope, Segments::new(envelope.len, false));
+                return self.segments();
             }
-            Some(Protocol::Announce) => Task::Offered { envelope, announced: true },
-            Some(Protocol::Rendezvous) => Task::Offered { envelope, announced: false },
             None => {
                 self.operation.failure = Some(failure(refuse!(
                     FI_LOG_EP_DATA,
                     Error::OPNOTSUPP,
                     "ofi_rxm reports a match only by reading the message, so FI_MATCH_COMPLETE needs \
-                     one that is not empty and can be registered"
+                     one that is not empty or injected, and can be registered"
                 )));
                 return Ok(());
             }
-        };
-        self.issue()
-    }
-
-    fn offer(&mut self, envelope: Envelope) -> Posted {
-        let id = self.operation.id;
-        let packet = match self.operation.task {
-            Task::Offered { announced: true, .. } => Packet::Announce { envelope, id },
-            _ => match self.readable() {
-                Some(buffers) => Packet::Rendezvous { envelope, id, buffers },
-                // The program has closed the region since.
-                None => return self.message(envelope),
-            },
-        };
-        // The answer shows that it arrived, so it needs no completion of its own.
-        self.connection.sender.send_bare(self.supplies, &packet)?;
+        }
+        self.operation.task =
+            Task::Offered { envelope, announced: protocol == Some(Protocol::Announce) };
         self.operation.expect_answer();
         Ok(())
+    }
+
+    /// Registers exactly the message for the peer to read, unless an earlier try has.
+    #[cold]
+    fn expose(&mut self, list: &mut RemoteIovs) -> bool {
+        self.list_readable(list)
+            || self.operation.register(self.registry, sys::FI_REMOTE_READ).is_ok()
+                && self.list_readable(list)
     }
 
     fn segments(&mut self) -> Posted {
@@ -366,7 +400,8 @@ impl Issuer<'_> {
                 if registered { self.supplies.max_transfer } else { self.supplies.eager_limit };
             let mut range = rdma.posted..rdma.posted + room.min(len - rdma.posted).min(most);
             let sges = if read { abilities.read_sge } else { abilities.tx_sge };
-            let buffers: Buffers = parts(payload.buffers(), range.clone()).take(sges).collect();
+            let mut buffers = Buffers::new();
+            parts(payload.buffers(), range.clone()).take(sges).for_each(|part| buffers.push(part));
             let local = if registered {
                 range.end = range.start + super::payload::total(&buffers);
                 Local::Registered(&buffers)

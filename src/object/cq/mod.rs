@@ -8,6 +8,7 @@ mod backlog;
 mod direct;
 pub mod handle;
 pub mod in_use;
+pub mod outbox;
 pub mod output;
 pub mod owner;
 pub mod read;
@@ -41,6 +42,8 @@ pub struct Cq {
     driven: Arc<ProgressSet>,
     /// The backlog admitted nothing more when a writer last looked.
     congested: AtomicBool,
+    /// It has no backlog and no work queues, so a read need not enter `state`. Only a read sets it.
+    only_driven: AtomicBool,
     pub wait: Arc<Wait>,
     /// A blocking read's `cond` is a threshold.
     has_threshold: bool,
@@ -100,6 +103,7 @@ impl Cq {
             state: Lock::new(State::new(poller, backlog)),
             driven: ProgressSet::new(domain.threading, Some(&wait)),
             congested: AtomicBool::new(false),
+            only_driven: AtomicBool::new(false),
             wait,
             has_threshold: attr.wait_cond == sys::FI_CQ_COND_THRESHOLD,
             signals: AtomicU32::new(0),
@@ -110,7 +114,9 @@ impl Cq {
 
     /// Enters for a control call.
     fn control(&self) -> Guard<'_, State, Level> {
-        self.state.enter(self.domain.threading)
+        let state = self.state.enter(self.domain.threading);
+        self.only_driven.store(false, Relaxed);
+        state
     }
 
     /// Has each read drive `source`, and each sleeper wake for it. It also needs a

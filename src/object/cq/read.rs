@@ -72,10 +72,9 @@ impl Cq {
         if state.poller.devices.len() > 0 {
             return self.read_devices(threading, state, out);
         }
-        if state.backlog.is_empty() {
-            return Err(Error::AGAIN);
-        }
-        self.hand_over(state, &mut out)
+        let read = self.hand_over(state, &mut out);
+        self.only_driven.store(state.backlog.is_empty(), Relaxed);
+        read
     }
 
     /// The second tier.

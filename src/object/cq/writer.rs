@@ -79,6 +79,7 @@ impl CqWriter {
         let state = &mut *self.cq.state.enter(threading);
         let Some(row) = state.poller.table.get(self.index) else { return };
         let entry = Entry { completion, source, owner: self.index, has_detail: detail.is_some() };
+        self.cq.only_driven.store(false, Relaxed);
         state.backlog.push(&mut row.owner, entry, detail);
         if state.backlog.len() >= Backlog::SMALL {
             self.cq.congested.store(!state.backlog.admits(), Relaxed);

@@ -31,13 +31,13 @@ pub struct Circumstances {
 
 impl Circumstances {
     /// `readable` says whether the peer could read the buffer as it is.
-    pub fn protocol(self, readable: impl FnOnce() -> bool) -> Protocol {
+    pub fn protocol(self, readable: bool) -> Protocol {
         match self.len {
             len if len <= self.eager_limit && !self.after_match => Protocol::Eager,
             ..=SEGMENTED_LIMIT if !self.after_match => Protocol::Segmented,
             _ if !self.native => Protocol::Rendezvous,
             ..=SEGMENTED_LIMIT => Protocol::Announce,
-            ..=COPY_LIMIT if !readable() => Protocol::Announce,
+            ..=COPY_LIMIT if !readable => Protocol::Announce,
             _ => Protocol::Rendezvous,
         }
     }
@@ -109,7 +109,7 @@ mod tests {
             (8, false, true, false, Rendezvous),
         ] {
             let circumstances = Circumstances { len, eager_limit: 16_384, native, after_match };
-            assert_eq!(circumstances.protocol(|| readable), expected, "{circumstances:?}");
+            assert_eq!(circumstances.protocol(readable), expected, "{circumstances:?}");
         }
     }
 

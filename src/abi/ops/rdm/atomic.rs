@@ -166,7 +166,7 @@ fn count_elements(class: Class, atomic: Atomic, vectors: &[Option<Buffers>]) -> 
 }
 
 entry_points! {
-    [] fid;
+    fid;
     write(buf: *const c_void, n: usize, desc: *mut c_void, to: fi_addr_t, addr: u64, key: u64,
           datatype: u32, op: u32, context: *mut c_void) => {
         let operands = Elements::Direct(buf, n, desc);

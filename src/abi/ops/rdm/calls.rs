@@ -1,21 +1,14 @@
-//! The macro that writes this folder's entry points.
+//! Macros for the entry points of RMA and atomics.
 
 /// Defines entry points from their arguments and their bodies, in which `$fid` is the endpoint.
-/// Each has the const parameters in brackets.
 macro_rules! entry_points {
-    ($parameters:tt $fid:ident; $($name:ident $arguments:tt => $body:expr;)*) => {
-        $(entry_points!(@one $parameters $fid $name $arguments $body);)*
-    };
-    (@one [$($parameter:ident)?] $fid:ident $name:ident($($argument:ident: $type:ty),*) $body:expr) => {
-        pub unsafe extern "C" fn $name<$(const $parameter: bool)?>(
-            $fid: *mut $crate::ffi::sys::fid_ep,
-            $($argument: $type),*
-        ) -> isize {
+    ($fid:ident; $($name:ident($($argument:ident: $type:ty),*) => $body:expr;)*) => {$(
+        unsafe extern "C" fn $name($fid: *mut $crate::ffi::sys::fid_ep, $($argument: $type),*) -> isize {
             // SAFETY: the arguments are as the call's man page describes them, and only the table
-            // of an RDM endpoint with these parameters leads here.
+            // of an RDM endpoint leads here.
             unsafe { $body }
         }
-    };
+    )*};
 }
 
 /// Runs a call that takes its arguments in the structure `$msg`, which may be NULL.

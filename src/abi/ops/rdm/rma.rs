@@ -106,7 +106,7 @@ unsafe fn rma_message<const READ: bool>(
 }
 
 entry_points! {
-    [] fid;
+    fid;
     read(buf: *mut c_void, len: usize, desc: *mut c_void, from: fi_addr_t, addr: u64, key: u64,
          context: *mut c_void)
         => rma::<true>(fid, (Style::Plain(context), from, None), buffer(buf, len, desc), Target::One(addr, key));

@@ -64,33 +64,28 @@ impl<R: Copy + Default> Posted<R> {
     #[inline(always)]
     pub fn push(&mut self, selector: Selector, receive: R) {
         let index = self.free;
-        let node = &mut self.nodes[index];
+        let Some(node) = self.nodes.get_mut(index) else { return };
         self.free = node.order as usize;
         *node = Node { selector, order: self.posts, receive };
         self.posts += 1;
         self.link(index, selector);
     }
 
+    /// The earliest receive that takes a message, with its index.
     #[inline(always)]
-    fn first(&self, head: usize, tag: u64, source: Source) -> Option<usize> {
-        let mut items = self.lists.iter(head, self.nodes.len());
-        items.find(|&index| self.nodes[index].selector.matches(tag, source))
-    }
-
-    /// The earliest receive that takes a message.
-    #[inline(always)]
-    pub fn find(&self, tag: u64, source: Source) -> Option<usize> {
-        let mut found = self.first(self.buckets.head(tag, ANY_SOURCE), tag, source);
+    pub fn find(&self, tag: u64, source: Source) -> Option<(usize, &R)> {
+        let takes = |node: &Node<R>| node.selector.matches(tag, source);
+        let mut found = self.lists.find(self.buckets.head(tag, ANY_SOURCE), &self.nodes, takes);
         if self.varied {
             for head in [self.buckets.head(tag, source), self.masked()] {
-                if let Some(other) = self.first(head, tag, source)
-                    && found.is_none_or(|found| self.nodes[other].order < self.nodes[found].order)
+                if let Some(other) = self.lists.find(head, &self.nodes, takes)
+                    && found.is_none_or(|found| other.1.order < found.1.order)
                 {
                     found = Some(other);
                 }
             }
         }
-        found
+        found.map(|(index, node)| (index, &node.receive))
     }
 
     #[inline(always)]

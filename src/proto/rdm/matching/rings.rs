@@ -35,24 +35,45 @@ impl Rings {
 
     /// What follows an item or a head. After a head that does not exist, that is no item.
     #[inline(always)]
-    pub fn next(&self, at: usize) -> usize {
+    fn next(&self, at: usize) -> usize {
         self.0.get(at).map_or(usize::MAX, |link| link.next as usize)
     }
 
+    /// Like `remove`, it has no way to panic, since the fast paths run without a guard.
     #[inline(always)]
-    pub fn push(&mut self, head: usize, item: usize) {
+    pub fn push(&mut self, head: usize, item: usize) -> Option<()> {
         let links = &mut self.0[..];
-        let previous = std::mem::replace(&mut links[head].previous, item as u32);
-        links[previous as usize].next = item as u32;
-        links[item] = Link { previous, next: head as u32 };
+        let previous = std::mem::replace(&mut links.get_mut(head)?.previous, item as u32);
+        links.get_mut(previous as usize)?.next = item as u32;
+        *links.get_mut(item)? = Link { previous, next: head as u32 };
+        Some(())
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, item: usize) {
+    pub fn remove(&mut self, item: usize) -> Option<()> {
         let links = &mut self.0[..];
-        let Link { previous, next } = links[item];
-        links[previous as usize].next = next;
-        links[next as usize].previous = previous;
+        let Link { previous, next } = *links.get(item)?;
+        links.get_mut(previous as usize)?.next = next;
+        links.get_mut(next as usize)?.previous = previous;
+        Some(())
+    }
+
+    /// The first of `items` in a list that `wanted` picks.
+    #[inline(always)]
+    pub fn find<'a, T>(
+        &self,
+        head: usize,
+        items: &'a [T],
+        wanted: impl Fn(&T) -> bool,
+    ) -> Option<(usize, &'a T)> {
+        let mut at = head;
+        loop {
+            at = self.0.get(at)?.next as usize;
+            let item = items.get(at)?;
+            if wanted(item) {
+                return Some((at, item));
+            }
+        }
     }
 
     /// The items of one list, given how many items there are in all.

@@ -72,7 +72,7 @@ proptest! {
                 }
                 Step::Arrive(tag, source) => {
                     let expected = remove_first(&mut receives, |&(_, selector)| takes(selector, tag, source));
-                    let found = matcher.posted.find(tag, source);
+                    let found = matcher.posted.find(tag, source).map(|found| found.0);
                     prop_assert_eq!(found.map(|index| matcher.posted.get(index)), expected);
                     if let Some(index) = found {
                         matcher.posted.remove(index);

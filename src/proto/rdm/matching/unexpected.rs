@@ -24,6 +24,7 @@ pub struct Unexpected<M> {
     by_source: Option<Rings>,
     buckets: Buckets,
     free: usize,
+    queued: usize,
 }
 
 impl<M: Default> Unexpected<M> {
@@ -35,6 +36,7 @@ impl<M: Default> Unexpected<M> {
             by_source: directed.then(Rings::default),
             buckets: Buckets::new(0, u64::MAX),
             free: 0,
+            queued: 0,
         }
     }
 
@@ -53,6 +55,7 @@ impl<M: Default> Unexpected<M> {
         let index = self.free;
         let node = &mut self.nodes[index];
         (node.tag, node.source, self.free) = (tag, source, node.next_free as usize);
+        self.queued += 1;
         self.link(index, tag, source);
         index
     }
@@ -70,7 +73,7 @@ impl<M: Default> Unexpected<M> {
     #[inline(always)]
     pub fn find(&self, selector: Selector) -> Option<usize> {
         let (Selector { tag, ignore, source }, items) = (selector, self.nodes.len());
-        if self.arrivals.next(items) >= items {
+        if self.queued == 0 {
             return None;
         }
         let (lists, head) = match &self.by_source {
@@ -78,19 +81,25 @@ impl<M: Default> Unexpected<M> {
             Some(lists) if source != ANY_SOURCE => (lists, self.buckets.head(tag, source)),
             _ => (&self.by_tag, self.buckets.head(tag, ANY_SOURCE)),
         };
-        let mut indices = lists.iter(head, items);
-        indices.find(|&index| selector.matches(self.nodes[index].tag, self.nodes[index].source))
+        lists
+            .find(head, &self.nodes, |node| selector.matches(node.tag, node.source))
+            .map(|found| found.0)
     }
 
-    #[inline(always)]
     pub fn get(&mut self, index: usize) -> (Source, &mut M) {
         let node = &mut self.nodes[index];
         (node.source, &mut node.message)
     }
 
+    #[inline(always)]
+    pub fn peek(&self, index: usize) -> Option<(Source, &M)> {
+        self.nodes.get(index).map(|node| (node.source, &node.message))
+    }
+
     /// Takes a message out of the queue, so that no receive finds it.
     #[inline(always)]
     pub fn claim(&mut self, index: usize) {
+        self.queued = self.queued.wrapping_sub(1);
         self.arrivals.remove(index);
         self.by_tag.remove(index);
         if let Some(by_source) = &mut self.by_source {
@@ -101,7 +110,7 @@ impl<M: Default> Unexpected<M> {
     /// Frees the node of a claimed message.
     #[inline(always)]
     pub fn release(&mut self, index: usize) {
-        let node = &mut self.nodes[index];
+        let Some(node) = self.nodes.get_mut(index) else { return };
         (node.source, node.next_free) = (ANY_SOURCE, self.free as u32);
         self.free = index;
     }

@@ -42,6 +42,8 @@ mod kind {
     pub const GO_AHEAD: u8 = 65;
     pub const ACKNOWLEDGE: u8 = 66;
     pub const THROTTLE: u8 = 67;
+    /// A rendezvous with no unused entries, so that the usual one goes inline.
+    pub const SHORT_RENDEZVOUS: u8 = 68;
 }
 
 /// What a receiver needs to match a message and to report it.
@@ -217,6 +219,7 @@ fn padded(buffers: &RemoteIovs) -> [RemoteIov; IOV_LIMIT] {
 }
 
 impl Header {
+    #[inline(always)]
     fn envelope(&self) -> Option<Envelope> {
         let (kind, tag) = match self.op {
             0 => (flag::MSG, 0),
@@ -233,6 +236,7 @@ impl Header {
         [Class::Write, Class::Fetch, Class::Compare].into_iter().find(|&c| op_of(c) == self.op)
     }
 
+    #[inline(always)]
     fn with(self, envelope: &Envelope) -> Self {
         Self {
             op: envelope.is_tagged().into(),
@@ -247,6 +251,7 @@ impl Header {
 
 impl Packet {
     /// The packet in `bytes` and its payload, or `None` if they break the format.
+    #[inline(always)]
     pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
         if *bytes.first()? != CONTROL_VERSION {
             let (header, payload) = ShortHeader::read_from_prefix(bytes).ok()?;
@@ -265,10 +270,18 @@ impl Packet {
                 let segment = Self::Segment { envelope: header.envelope()?, id, position };
                 Some((segment, body.get(..header.segment_len.into())?))
             }
-            kind::RENDEZVOUS => {
-                let (list, _) = BufferList::read_from_prefix(body).ok()?;
-                let buffers: RemoteIovs = list.buffers.get(..list.count.into())?.try_into().ok()?;
-                let total = buffers.iter().try_fold(0_u64, |sum, one| sum.checked_add(one.len))?;
+            kind::RENDEZVOUS | kind::SHORT_RENDEZVOUS => {
+                let count = match header.kind {
+                    kind::RENDEZVOUS => BufferList::read_from_prefix(body).ok()?.0.count.into(),
+                    _ => header.control,
+                };
+                let (mut buffers, mut rest, mut total) = (RemoteIovs::new(), body, 0_u64);
+                for _ in 0..count {
+                    let one;
+                    (one, rest) = RemoteIov::read_from_prefix(rest).ok()?;
+                    buffers.try_push(one).ok()?;
+                    total = total.checked_add(one.len)?;
+                }
                 let envelope = header.envelope().filter(|_| total == header.len)?;
                 bare(Self::Rendezvous { envelope, id, buffers })
             }
@@ -297,6 +310,7 @@ impl Packet {
     }
 
     /// Writes what comes before a payload of `payload_len` bytes, and returns how long that is.
+    #[inline(always)]
     pub fn encode(&self, to: Recipient, payload_len: usize, out: &mut [u8; MAX_HEAD_LEN]) -> usize {
         let (start, body) = out.split_at_mut(HEADER_LEN);
         let mut body_len = 0;
@@ -324,6 +338,11 @@ impl Packet {
                 control: position as u64,
                 ..of(kind::SEGMENT, id).with(envelope)
             },
+            Self::Rendezvous { ref envelope, id, ref buffers } if to.native => {
+                put(buffers.as_bytes());
+                let control = buffers.len() as u64;
+                Header { control, ..of(kind::SHORT_RENDEZVOUS, id).with(envelope) }
+            }
             Self::Rendezvous { ref envelope, id, ref buffers } => {
                 let count = buffers.len() as u8;
                 put(BufferList { buffers: padded(buffers), count, _padding: [0; 7] }.as_bytes());
