@@ -18,6 +18,7 @@ use crate::base::error::{Error, Result};
 use crate::base::lock::{Fixed, Threading};
 use crate::base::log::refuse;
 use crate::ffi::sys;
+use crate::info::EpType;
 use crate::object::cq::Cq;
 use crate::object::cq::output::Output;
 use crate::object::cq::read::Attempt;
@@ -66,16 +67,31 @@ impl<const LOCKS: bool, F: Format> Specialised<LOCKS, F> {
         },
         specialisation: Self::KEY,
     });
+
+    /// For the domain of RDM endpoints, whose entries a read looks for first.
+    const RDM_TABLES: &'static Table<Tables> = &Table(Tables {
+        standard: sys::fi_ops_cq {
+            read: Some(read_rdm::<LOCKS, F>),
+            readfrom: Some(readfrom_rdm::<LOCKS, F>),
+            ..Self::TABLES.0.standard
+        },
+        extension: fi_rustverbs_ops_cq { ..Self::TABLES.0.extension },
+        specialisation: Self::KEY,
+    });
+
+    fn tables(kind: EpType) -> &'static Table<Tables> {
+        if kind == EpType::Rdm { Self::RDM_TABLES } else { Self::TABLES }
+    }
 }
 
-fn tables<const LOCKS: bool>(format: u32) -> Result<&'static Table<Tables>> {
+fn tables<const LOCKS: bool>(format: u32, kind: EpType) -> Result<&'static Table<Tables>> {
     Ok(match format {
         sys::FI_CQ_FORMAT_UNSPEC | sys::FI_CQ_FORMAT_CONTEXT => {
-            Specialised::<LOCKS, sys::fi_cq_entry>::TABLES
+            Specialised::<LOCKS, sys::fi_cq_entry>::tables(kind)
         }
-        sys::FI_CQ_FORMAT_MSG => Specialised::<LOCKS, sys::fi_cq_msg_entry>::TABLES,
-        sys::FI_CQ_FORMAT_DATA => Specialised::<LOCKS, sys::fi_cq_data_entry>::TABLES,
-        sys::FI_CQ_FORMAT_TAGGED => Specialised::<LOCKS, sys::fi_cq_tagged_entry>::TABLES,
+        sys::FI_CQ_FORMAT_MSG => Specialised::<LOCKS, sys::fi_cq_msg_entry>::tables(kind),
+        sys::FI_CQ_FORMAT_DATA => Specialised::<LOCKS, sys::fi_cq_data_entry>::tables(kind),
+        sys::FI_CQ_FORMAT_TAGGED => Specialised::<LOCKS, sys::fi_cq_tagged_entry>::tables(kind),
         _ => return Err(refuse!(FI_LOG_CQ, Error::INVAL, "there is no CQ format {format}")),
     })
 }
@@ -86,8 +102,10 @@ pub fn open(
     out: Out<*mut sys::fid_cq>,
     context: *mut c_void,
 ) -> Result<()> {
-    let tables =
-        if domain.threading.locks() { tables::<true> } else { tables::<false> }(attr.format)?;
+    let tables = if domain.threading.locks() { tables::<true> } else { tables::<false> }(
+        attr.format,
+        domain.kind,
+    )?;
     let cq = Arc::new(Cq::open(&domain, attr)?);
     if attr.format == sys::FI_CQ_FORMAT_UNSPEC {
         attr.format = sys::FI_CQ_FORMAT_CONTEXT;
@@ -176,6 +194,57 @@ unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
             more => more.map(|more| written + more),
         }
     })
+}
+
+/// # Safety
+/// As for [`read_into`].
+#[inline(always)]
+unsafe fn read_outboxes<const LOCKS: bool, F: Format, N: Names>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    names: *mut N::Name,
+) -> isize {
+    // SAFETY: as in `read_into`.
+    unsafe {
+        let cq = &**object::<Arc<Cq>>(fid);
+        let out = Buffers::<F, N>::new(entries.cast(), total, names).filter(|_| total > 0);
+        let read = out.map(|out| {
+            handle::guard(
+                #[inline(always)]
+                || Ok(cq.read_outboxes(Fixed::<LOCKS>::assume(), out)),
+            )
+        });
+        match read {
+            Some(Ok(Some(Ok(count)))) => count as isize,
+            Some(Ok(Some(Err(error))) | Err(error)) => -(error.number() as isize),
+            Some(Ok(None)) | None => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),
+        }
+    }
+}
+
+unsafe extern "C" fn read_rdm<const LOCKS: bool, F: Format>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+) -> isize {
+    // SAFETY: the arguments are as fi_cq(3) describes them.
+    unsafe { read_outboxes::<LOCKS, F, Nothing>(fid, entries, total, ptr::dangling_mut()) }
+}
+
+unsafe extern "C" fn readfrom_rdm<const LOCKS: bool, F: Format>(
+    fid: *mut sys::fid_cq,
+    entries: *mut c_void,
+    total: usize,
+    sources: *mut sys::fi_addr_t,
+) -> isize {
+    // SAFETY: as in `readfrom`.
+    unsafe {
+        if sources.is_null() {
+            return read_rdm::<LOCKS, F>(fid, entries, total);
+        }
+        read_outboxes::<LOCKS, F, Sources>(fid, entries, total, sources)
+    }
 }
 
 /// Makes `read` a blocking read.
