@@ -17,8 +17,8 @@ use crate::info::{self, EpType, Info, RxAttr, TxAttr};
 use crate::object::cq::in_use;
 use crate::object::domain::Domain;
 use crate::object::progress::ProgressSet;
-use crate::transport::poller::chains_are_held;
 use crate::transport::poller::devices::CqReservation;
+use crate::transport::poller::held_chains;
 use crate::transport::poller::table::SharedQueue;
 use crate::transport::queue::WorkId;
 use crate::transport::queue::datagram::DatagramBuffers;
@@ -98,9 +98,9 @@ impl SharedReceive {
         context: usize,
         flags: u64,
     ) -> Option<Status> {
-        let mut queue = self.queue.receives.try_enter(threading)?;
+        let mut queue = self.queue.receives.try_enter_unless(threading, held_chains())?;
         // Checked under the lock that cancelling takes, so that no receive comes after that.
-        if self.domain.monitor.failed() || self.queue.srq.has_failed() || chains_are_held() {
+        if self.domain.monitor.failed() || self.queue.srq.has_failed() {
             return None;
         }
         let posted = queue.try_post::<DGRAM>(buffer, context, flags)?;
