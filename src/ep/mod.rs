@@ -5,7 +5,6 @@ pub mod connect;
 pub mod dgram;
 pub mod flags;
 pub mod msg;
-pub mod passive;
 pub mod queue_pair;
 pub mod rdm;
 pub mod shared;

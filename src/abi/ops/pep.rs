@@ -17,7 +17,7 @@ use crate::abi::convert::unsupported::{NO_CM, NO_EP, base_ops};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ep::bindings::Binding;
-use crate::ep::passive::PassiveEndpoint;
+use crate::ep::msg::passive::PassiveEndpoint;
 use crate::ep::queue_pair::options;
 use crate::ffi::sys;
 use crate::info::Info;

@@ -2,6 +2,7 @@
 
 pub mod atomic;
 pub mod credits;
+pub mod passive;
 
 use std::sync::Arc;
 

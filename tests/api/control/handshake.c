@@ -1,4 +1,6 @@
 /* What a handshake leaves in the two QPs, and how it ends when the link or the program gives up. */
+#include <infiniband/ib.h>
+
 #include "traffic.h"
 
 /* The QPs of one connection, which are the only ones. */
@@ -40,6 +42,43 @@ TEST(handshake_agrees_on_ece_options, .profile = "ece")
 	connected_qps(qps);
 	CHECK_NE(qps[0].ece, 0);
 	CHECK_EQ(qps[1].ece, qps[0].ece);
+}
+
+static void by_gid(struct fi_info *hints)
+{
+	hints->addr_format = FI_SOCKADDR_IB;
+}
+
+static struct side *side_by_gid(void)
+{
+	const struct opts *opts = OPTS(.tune = by_gid);
+
+	return open_side_on(get_info(hints_for(FI_EP_MSG, opts), NULL, NULL, 0), opts);
+}
+
+static uint16_t service_of(struct name name)
+{
+	return be64toh(((struct sockaddr_ib *)name.bytes)->sib_sid);
+}
+
+/* The kernel tells the server no port, and takes the partition from the client's source. */
+TEST(handshake_by_gid_carries_the_port_and_the_partition, .profile = "ib,two-pkeys")
+{
+	struct side *server = listen_on(side_by_gid()), *client = side_by_gid();
+	struct name destination = name_of(&server->pep->fid);
+	struct simnic_qp qps[2];
+
+	((struct sockaddr_ib *)destination.bytes)->sib_pkey = htons(0x8001);
+	OK(fi_connect(enabled_ep(client, client->info, NULL), destination.bytes, NULL, 0));
+	struct event request = expect_event_driving(server->eq, FI_CONNREQ, &server->pep->fid, client->eq);
+
+	OK(fi_accept(enabled_ep(server, request.info, NULL), NULL, 0));
+	expect_event_driving(client->eq, FI_CONNECTED, &client->ep->fid, server->eq);
+	CHECK_NE(service_of(name_of(&client->ep->fid)), 0);
+	CHECK_EQ(service_of(peer_name(server->ep)), service_of(name_of(&client->ep->fid)));
+	CHECK_EQ(simnic()->qps(qps, 2), 2);
+	CHECK_EQ(qps[0].attr.pkey_index, 1);
+	CHECK_EQ(qps[1].attr.pkey_index, 1);
 }
 
 TEST(handshake_can_be_given_up_before_the_server_answers)
