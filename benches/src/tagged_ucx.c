@@ -28,6 +28,9 @@ void prepare_ends(const struct job *job)
 	ucp_context_attr_t attr = { .field_mask = UCP_ATTR_FIELD_REQUEST_SIZE };
 
 	settings = *job;
+	/* Starting is slow under callgrind, so the jobs of a process share one context. */
+	if (context)
+		return;
 	UCX(ucp_init(&params, NULL, &context));
 	UCX(ucp_context_query(context, &attr));
 	request_size = (attr.request_size + 63) / 64 * 64;

@@ -39,7 +39,10 @@ static void atomics(MPI_Win win)
 		MPI_Win_flush(0, win);
 		tally[0] += seen;
 	}
-	MPI_Compare_and_swap(&me, &nobody, &seen, MPI_INT64_T, 0, AT(owner), win);
+	/* Open MPI 4.1 has no key for a rank's own window, and its BTL crashes on a swap there. */
+	seen = me;
+	if (rank != 0)
+		MPI_Compare_and_swap(&me, &nobody, &seen, MPI_INT64_T, 0, AT(owner), win);
 	MPI_Win_unlock_all(win);
 	tally[1] = seen == nobody ? me : 0;
 	MPI_Allreduce(tally, total, 2, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
