@@ -279,8 +279,8 @@ RDM_TEST(pair_of_guests_with_stock, .tags = PAIR)
 	converse(other_guest, role == CLIENT);
 }
 
-/* The other guest's link goes down, so that no packet says that the peer has gone. */
-RDM_TEST(pair_host_vanishes_in_mid_rendezvous, .tags = PAIR | LAST)
+/* The other guest's link loses everything, so that no packet says that the peer has gone. */
+RDM_TEST(pair_host_vanishes_in_mid_rendezvous, .tags = PAIR | LAST, .timeout = 90)
 {
 	struct side *side = rdm_with(other_guest, OPTS(.buf_size = MIB));
 
@@ -289,6 +289,8 @@ RDM_TEST(pair_host_vanishes_in_mid_rendezvous, .tags = PAIR | LAST)
 		SEND(side, blank(MIB), MIB, 1, .context = CTX(1));
 		SEND(side, side->buf, MIB, 2, .desc = side->desc, .context = CTX(2));
 		meet_turning(other_guest);
+		/* The probe leaves within 4 s, and the device then retries for 17. */
+		turn_for(PATIENCE_MS - 3000);
 		failed(side, CTX(1));
 		failed(side, CTX(2));
 		return;
@@ -297,6 +299,6 @@ RDM_TEST(pair_host_vanishes_in_mid_rendezvous, .tags = PAIR | LAST)
 	meet_turning(other_guest);
 	sleep_ms(200);
 	shell("tc qdisc add dev $RUSTVERBS_TEST_NETDEV root netem loss 100%%");
-	sleep_ms(PATIENCE_MS + 500);
+	sleep_ms(2 * PATIENCE_MS - 2000);
 	shell("tc qdisc del dev $RUSTVERBS_TEST_NETDEV root");
 }
