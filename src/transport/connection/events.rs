@@ -49,6 +49,8 @@ fn interpret(kind: u32, status: i32, data: &ConnectionData) -> Option<(Input, Fa
         sys::RDMA_CM_EVENT_ESTABLISHED => Input::Established,
         sys::RDMA_CM_EVENT_DISCONNECTED => Input::Disconnected,
         sys::RDMA_CM_EVENT_REJECTED => {
+            // An iWARP driver gives no reason, but an error number of its own choosing.
+            let failure = if status < 0 { Failure::system(Error::CONNREFUSED) } else { failure };
             let failure = Failure { error: Error::CONNREFUSED, data: data.clone(), ..failure };
             return Some((Input::Failed, failure));
         }
@@ -109,6 +111,10 @@ impl Handler for Connection {
         let data = connection_data(private_data::unframe(&event.private_data));
         let Some((input, failure)) = interpret(event.kind, event.status, &data) else { return };
         inner.awaits_stream = false;
+        // Soft-iWARP can drop a stream and leave its QP ready, with the receives still on it.
+        if matches!(input, Input::Disconnected) && inner.device.context().is_iwarp() {
+            let _ = inner.attached().and_then(|attached| attached.qp.set_state(sys::IBV_QPS_ERR));
+        }
         // iWARP has no response step: the peer's data comes with the last event.
         if let (State::Connecting, Input::Response | Input::Established, Some(handshake)) =
             (inner.state, input, &mut inner.handshake)

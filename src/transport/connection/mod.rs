@@ -279,8 +279,12 @@ impl Connection {
 
     /// Ends it because its QP has failed.
     pub fn fail(&self) {
-        if !self.has_ended() {
-            self.input(Input::TransferFailed, Failure::system(Error::IO));
+        // Only the answer to an iWARP request tells whether the stream was up. A disconnection
+        // then follows it.
+        if !self.has_ended()
+            && let Some(inner) = self.inner.lock().as_mut().filter(|inner| !inner.awaits_stream)
+        {
+            self.feed(inner, Input::TransferFailed, Failure::system(Error::IO));
         }
     }
 

@@ -61,6 +61,9 @@ static void expect_failed_handshake(struct side *side)
 	int notice;
 
 	EVENTUALLY((notice = poll_notice(side->eq, &fid)));
+	/* On iWARP, the reply alone establishes the connection. */
+	if (notice == FI_CONNECTED && on_iwarp() && side->pep)
+		EVENTUALLY((notice = poll_notice(side->eq, &fid)));
 	CHECK(notice < 0 || notice == FI_SHUTDOWN);
 	CHECK_EQ(fid, &side->ep->fid);
 	expect_cq_error(side->rxcq, CTX(1), FI_ECANCELED);

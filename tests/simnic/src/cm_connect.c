@@ -24,7 +24,9 @@ static void end(struct cm_id *id)
 static void deliver_reject(struct cm_id *to, enum reject_reason reason, const void *data,
 			   size_t length)
 {
-	struct cm_event *event = cm_new_event(to, RDMA_CM_EVENT_REJECTED, profile.iwarp ? -ECONNREFUSED : (int)reason);
+	int stream_error = reason == NO_SUCH_SERVICE ? -ECONNREFUSED : -ECONNRESET;
+	struct cm_event *event =
+		cm_new_event(to, RDMA_CM_EVENT_REJECTED, profile.iwarp ? stream_error : (int)reason);
 
 	attach_data(event, data, length, REJECT_BYTES);
 	cm_post(event);
