@@ -66,7 +66,8 @@ impl Limits {
             msg_order: MSG_ORDER,
             ordered_size: port.max_msg_size,
             inject_size: Size {
-                default: settings.inline_size,
+                // Above what the device inlines, each endpoint pins memory to copy injects into.
+                default: settings.inline_size.or(device.inline_size).unwrap_or(256),
                 most: MAX_INJECT.min(port.max_msg_size),
             },
             rma_iov_limit: 1,

@@ -15,7 +15,6 @@ use crate::base::log::{alert, log};
 /// The most scatter-gather entries that one operation may have.
 pub const MAX_IOV: usize = 30;
 pub const MAX_INJECT: usize = 4096;
-const DEFAULT_INLINE_SIZE: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -23,7 +22,7 @@ pub struct Settings {
     pub rx_size: usize,
     pub tx_iov_limit: usize,
     pub rx_iov_limit: usize,
-    pub inline_size: usize,
+    pub inline_size: Option<usize>,
     pub min_rnr_timer: u8,
     pub gid_index: Option<u8>,
     /// Names or prefixes of the devices to use. Empty means all.
@@ -48,7 +47,7 @@ pub const DEFINITIONS: &[(&CStr, &CStr)] = &[
     (c"rx_size", c"Receive queue size where the hints give none (default: 384)"),
     (c"tx_iov_limit", c"Transmit iov_limit where the hints give none (default: 4)"),
     (c"rx_iov_limit", c"Receive iov_limit where the hints give none (default: 4)"),
-    (c"inline_size", c"The inject_size where hints give none, up to 4096 (default: 256)"),
+    (c"inline_size", c"The inject_size where hints give none, up to 4096 (default: 256, or less if the device inlines less)"),
     (c"min_rnr_timer", c"Code, 0 to 31, for a sender's wait on a full peer (default: 12)"),
     (c"gid_idx", c"GID index for datagrams (default: a routable GID of the port)"),
     (c"device_name", c"Devices to use: names or prefixes, with commas (default: all)"),
@@ -79,9 +78,8 @@ impl Settings {
             rx_size: reader.size("RX_SIZE", sizes.clone()).unwrap_or(384),
             tx_iov_limit: reader.number("TX_IOV_LIMIT", sizes.clone()).unwrap_or(4),
             rx_iov_limit: reader.number("RX_IOV_LIMIT", sizes).unwrap_or(4),
-            // To stock, 0 means the device's own limit, which only probing would tell.
-            inline_size: (reader.size("INLINE_SIZE", 0..=MAX_INJECT).filter(|&size| size != 0))
-                .unwrap_or(DEFAULT_INLINE_SIZE),
+            // As to stock, 0 means the device's own limit.
+            inline_size: reader.size("INLINE_SIZE", 0..=MAX_INJECT).filter(|&size| size != 0),
             min_rnr_timer: reader.number("MIN_RNR_TIMER", 0..=31).unwrap_or(12),
             gid_index: reader.number("GID_IDX", 0..=u8::MAX),
             devices: reader.filter("DEVICE_NAME"),

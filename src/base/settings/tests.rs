@@ -21,7 +21,7 @@ impl Settings {
 #[test]
 fn defaults_are_stocks() {
     let (settings, warnings) = read(&[]);
-    assert_eq!((settings.tx_size, settings.rx_size, settings.inline_size), (384, 384, 256));
+    assert_eq!((settings.tx_size, settings.rx_size, settings.inline_size), (384, 384, None));
     assert_eq!((settings.tx_iov_limit, settings.rx_iov_limit, settings.min_rnr_timer), (4, 4, 12));
     assert_eq!((settings.use_name_server, settings.name_server_port), (true, 5678));
     assert!(warnings.is_empty());

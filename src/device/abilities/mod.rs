@@ -52,6 +52,8 @@ pub struct Abilities {
     pub peer_memory: bool,
     /// Regions need not be pinned, and the settings ask for that.
     pub on_demand_paging: bool,
+    /// Up to 256 bytes that are known to fit a work request, if at least 64 do.
+    pub inline_size: Option<usize>,
     pub queue_pairs: usize,
     pub completion_queues: usize,
     pub shared_queues: usize,
@@ -86,6 +88,7 @@ impl Abilities {
             dmabuf: settings.hmem_p2p && settings.use_dmabuf && tried.takes_dmabuf,
             peer_memory: settings.hmem_p2p && peer_memory,
             on_demand_paging: tried.pages_on_demand,
+            inline_size: tried.inline_size.map(|size| size as usize),
             ..said
         }
     }
@@ -115,6 +118,7 @@ impl Abilities {
             dmabuf: false,
             peer_memory: false,
             on_demand_paging: false,
+            inline_size: None,
             queue_pairs: count(attr.max_qp),
             completion_queues: count(attr.max_cq),
             shared_queues: count(attr.max_srq),

@@ -3,7 +3,7 @@
 use std::ptr::{self, NonNull};
 
 use super::Context;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::ffi::sys;
 use crate::ffi::verbs::created;
 use crate::ffi::verbs::memory::REGISTER_DMABUF;
@@ -15,7 +15,11 @@ pub struct Trials {
     pub refuses_shared_queues: bool,
     pub takes_dmabuf: bool,
     pub pages_on_demand: bool,
+    /// The first of `INLINE_SIZES` that a queue pair was given.
+    pub inline_size: Option<u32>,
 }
+
+const INLINE_SIZES: [u32; 5] = [256, 192, 128, 96, 64];
 
 const UNSUPPORTED: [i32; 4] = [libc::EOPNOTSUPP, libc::ENOSYS, libc::EINVAL, libc::EPROTONOSUPPORT];
 
@@ -24,7 +28,7 @@ fn failed_with<T>(result: Result<T>, numbers: &[i32]) -> bool {
 }
 
 impl Context {
-    /// Creates and destroys the smallest shared receive queue, UD queue pair and, if `paging`,
+    /// Creates and destroys the smallest shared receive queue, queue pairs and, if `paging`,
     /// region that is not pinned.
     pub fn probe(&self, paging: bool) -> Trials {
         let mut trials = Trials::default();
@@ -43,12 +47,15 @@ impl Context {
             }
             let create_cq =
                 || sys::ibv_create_cq(self.raw(), 2, ptr::null_mut(), ptr::null_mut(), 0);
-            if !self.is_iwarp()
-                && let Ok(cq) = created(create_cq)
-            {
-                let qp = created(|| sys::ibv_create_qp(pd, &mut smallest_ud(cq.as_ptr())));
+            if let Ok(cq) = created(create_cq) {
+                let try_qp = |qp_type, inline| {
+                    let mut attr = smallest_qp(cq.as_ptr(), qp_type, inline);
+                    sys::ibv_destroy_qp(created(|| sys::ibv_create_qp(pd, &mut attr))?.as_ptr());
+                    Ok(attr.cap.max_inline_data)
+                };
                 trials.refuses_datagrams =
-                    failed_with(qp.map(|qp| sys::ibv_destroy_qp(qp.as_ptr())), &UNSUPPORTED);
+                    !self.is_iwarp() && failed_with(try_qp(sys::IBV_QPT_UD, 0), &UNSUPPORTED);
+                trials.inline_size = inline_size(|size| try_qp(sys::IBV_QPT_RC, size));
                 sys::ibv_destroy_cq(cq.as_ptr());
             }
             // A driver that has the call gets as far as looking the descriptor up.
@@ -66,7 +73,14 @@ impl Context {
     }
 }
 
-fn smallest_ud(cq: *mut sys::ibv_cq) -> sys::ibv_qp_init_attr {
+/// hfi1 grants any queue pair and reports no inline data, and bnxt_re refuses with no reason.
+fn inline_size(try_qp: impl Fn(u32) -> Result<u32>) -> Option<u32> {
+    let mut trials = INLINE_SIZES.into_iter().map(|size| (size, try_qp(size)));
+    let (size, granted) = trials.find(|trial| !matches!(trial.1, Err(Error::INVAL | Error::IO)))?;
+    granted.is_ok_and(|granted| granted >= size).then_some(size)
+}
+
+fn smallest_qp(cq: *mut sys::ibv_cq, qp_type: u32, max_inline_data: u32) -> sys::ibv_qp_init_attr {
     sys::ibv_qp_init_attr {
         send_cq: cq,
         recv_cq: cq,
@@ -75,9 +89,9 @@ fn smallest_ud(cq: *mut sys::ibv_cq) -> sys::ibv_qp_init_attr {
             max_recv_wr: 1,
             max_send_sge: 1,
             max_recv_sge: 1,
-            max_inline_data: 0,
+            max_inline_data,
         },
-        qp_type: sys::IBV_QPT_UD,
+        qp_type,
         ..Default::default()
     }
 }
