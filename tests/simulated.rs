@@ -71,6 +71,14 @@ profiles! {
     suite_on_two_ports: "two-ports",
     suite_without_inline_data: "no-inline",
     suite_with_one_sge: "one-sge",
+    suite_on_bnxt_re: "bnxt_re",
+    suite_on_cxgb4: "cxgb4",
+    suite_on_hfi1: "hfi1",
+    suite_on_irdma: "irdma",
+    suite_on_irdma_in_roce_mode: "irdma,roce-v2",
+    suite_on_mlx5: "mlx5",
+    suite_on_qedr: "qedr",
+    suite_on_siw: "siw",
 }
 
 #[test]
@@ -115,6 +123,6 @@ fn examples_name_their_senders() {
             .env("SIMNIC_PROFILE", profile)
             .env("FI_RUSTVERBS_DGRAM_NAME_SERVER_PORT", port)
             .arg(ADDRESS));
-        assert!(output.ends_with("5 passed, 0 failed\n"), "{output}");
+        assert!(output.ends_with("6 passed, 0 failed\n"), "{output}");
     }
 }
