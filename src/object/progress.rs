@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::cq::Cq;
-use super::cq::outbox::Take;
 use crate::base::error::Result;
 use crate::base::lock::{Level, Lock, Threading};
 use crate::ffi::os::wait::{Wait, Watch};
@@ -13,9 +11,10 @@ use crate::ffi::os::wait::{Wait, Watch};
 pub trait ProgressSource: Send + Sync {
     /// Takes in whatever has completed.
     fn progress(&self, threading: Level);
-    /// As `progress`, and offers `take` the entries for `cq` that it has not written there.
-    fn read(&self, threading: Level, _cq: &Cq, _take: Take<'_>) {
-        self.progress(threading);
+    /// The address of an RDM endpoint's shared state, which a read of its CQ enters without a call
+    /// through this trait. Any other source leaves it zero.
+    fn rdm_address(&self) -> usize {
+        0
     }
     /// As `progress`, to make room for a post. It stops while too many entries go unread.
     fn reap(&self, threading: Level) {
@@ -39,6 +38,7 @@ pub struct ProgressSet {
 struct Member {
     _watches: Vec<Watch>,
     source: Arc<dyn ProgressSource>,
+    rdm_address: usize,
     uses: usize,
 }
 
@@ -67,7 +67,12 @@ impl ProgressSet {
         } else {
             members.try_reserve(1)?;
             let _watches = self.wait.as_ref().map_or(Ok(Vec::new()), |wait| source.watch(wait))?;
-            members.push(Member { _watches, source: Arc::clone(&source), uses: 1 });
+            members.push(Member {
+                _watches,
+                source: Arc::clone(&source),
+                rdm_address: source.rdm_address(),
+                uses: 1,
+            });
             self.any.store(true, Relaxed);
             // A thread that is asleep has not armed it.
             self.wait.as_ref().inspect(|wait| wait.ring());
@@ -83,17 +88,17 @@ impl ProgressSet {
         }
     }
 
-    /// Visits its source, if it has exactly one and no other thread is visiting.
+    /// Shows `visit` the [`ProgressSource::rdm_address`] of its source, which stays alive meanwhile,
+    /// if it has exactly one and no other thread is visiting.
     #[inline(always)]
-    pub fn with_only(
+    pub fn with_only<T>(
         &self,
         threading: impl Threading,
-        visit: impl FnOnce(&dyn ProgressSource),
-    ) -> Option<()> {
+        visit: impl FnOnce(usize) -> Option<T>,
+    ) -> Option<T> {
         let members = self.members.try_enter(threading)?;
         let [only] = &members[..] else { return None };
-        visit(&*only.source);
-        Some(())
+        visit(only.rdm_address)
     }
 
     pub fn reap(&self, threading: Level) {

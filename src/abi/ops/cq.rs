@@ -17,6 +17,7 @@ use crate::abi::convert::wait;
 use crate::base::error::{Error, Result};
 use crate::base::lock::{Fixed, Threading};
 use crate::base::log::refuse;
+use crate::ep::rdm;
 use crate::ffi::sys;
 use crate::info::EpType;
 use crate::object::cq::Cq;
@@ -205,20 +206,20 @@ unsafe fn read_outboxes<const LOCKS: bool, F: Format, N: Names>(
     total: usize,
     names: *mut N::Name,
 ) -> isize {
-    // SAFETY: as in `read_into`.
+    // SAFETY: as in `read_into`. Only an RDM endpoint gives an address, which is that of its shared
+    // state, and `with_only` keeps that alive.
     unsafe {
-        let cq = &**object::<Arc<Cq>>(fid);
+        let (cq, threading) = (&**object::<Arc<Cq>>(fid), Fixed::<LOCKS>::assume());
         let out = Buffers::<F, N>::new(entries.cast(), total, names).filter(|_| total > 0);
-        let read = out.map(|out| {
-            handle::guard(
-                #[inline(always)]
-                || Ok(cq.read_outboxes(Fixed::<LOCKS>::assume(), out)),
-            )
-        });
+        let read = cq.driven.with_only(
+            threading,
+            #[inline(always)]
+            |address| (address as *const rdm::Shared).as_ref()?.read(threading, cq, out?),
+        );
         match read {
-            Some(Ok(Some(Ok(count)))) => count as isize,
-            Some(Ok(Some(Err(error))) | Err(error)) => -(error.number() as isize),
-            Some(Ok(None)) | None => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),
+            Some(0) => -(Error::AGAIN.number() as isize),
+            Some(count) => count as isize,
+            None => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),
         }
     }
 }

@@ -185,7 +185,7 @@ impl Engine {
         sender.to = greeting.recipient;
         if let (false, Some(pair)) = (greeting.credits, &mut sender.pair) {
             sender.credits = None;
-            if let Err(error) = self.queues.provide_for_flood(pair) {
+            if let Err(error) = self.queues.provide_for_flood(index, pair) {
                 self.end(index, error);
             }
         }
@@ -194,7 +194,7 @@ impl Engine {
     fn open(&mut self, index: u32, nonce: u32) {
         let connection = &mut self.connections[index];
         if let (false, Some(pair)) = (connection.state == State::Ended, &connection.sender.pair) {
-            (connection.state, connection.short_qp) = (State::Open(nonce), pair.number);
+            (connection.state, connection.open_qp) = (State::Open(nonce), pair.number);
             self.pump(index);
         }
     }
@@ -282,7 +282,7 @@ impl Engine {
             return;
         }
         (connection.ending.error, connection.deadline) = (error, None);
-        (connection.fast_limit, connection.short_qp) = (0, Connection::NO_QP);
+        (connection.fast_limit, connection.open_qp) = (0, Connection::NO_QP);
         connection.sender.pair.iter().for_each(|pair| pair.cm.shut_down());
         self.peers.get(connection.peer).connection.take_if(|current| *current == index);
         self.schedule(index, FLUSH_TIME);

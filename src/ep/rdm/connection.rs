@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use super::peers::Peers;
 use super::sender::{Sender, Sent};
 use crate::base::error::Error;
 use crate::device::abilities::Abilities;
@@ -17,8 +18,8 @@ pub struct Connection {
     pub fast_limit: usize,
     /// Something waits for room on the send queue, or for the requests there to finish.
     pub backed_up: bool,
-    /// The number of its QP while it is open, which a short header must have come through.
-    pub short_qp: u32,
+    /// The number of its QP while it is open, which the fast paths hold a completion to.
+    pub open_qp: u32,
     pub peer: Source,
     /// The entry of the AV that last led here, and the version of the AV then.
     pub route: (fi_addr_t, u64),
@@ -95,7 +96,7 @@ impl Connection {
         Self {
             sender: Sender::new(),
             fast_limit: 0,
-            short_qp: Self::NO_QP,
+            open_qp: Self::NO_QP,
             retired_before: 0,
             backed_up: false,
             peer,
@@ -119,6 +120,12 @@ impl Connection {
             told_throttling: false,
             ending: Ending { error: Error::CONNRESET, lost_message: false, is_deaf: false },
         }
+    }
+
+    /// Whether an entry of the AV is known to stand for its peer.
+    #[inline(always)]
+    pub fn leads_from(&self, entry: fi_addr_t, peers: &Peers) -> bool {
+        self.route.0 == entry && self.route.1 == peers.version()
     }
 
     pub fn is_open(&self) -> bool {

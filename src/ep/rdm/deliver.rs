@@ -30,11 +30,11 @@ impl Engine {
         let (kind, connection) = (usize::from(envelope.is_tagged()), &mut self.connections[index]);
         let (unexpected, hoard) =
             (&mut self.inbox.matchers[kind].unexpected, &mut self.inbox.hoard);
-        let message = unexpected.vacancy()?;
-        message.fill(envelope, body, bytes)?;
-        hoard.add(message);
-        let target =
-            Target::Unexpected { kind, index: unexpected.push(envelope.tag, connection.peer) };
+        unexpected.reserve()?;
+        let kept =
+            unexpected.push(envelope.tag, connection.peer, |old| old.fill(envelope, body, bytes));
+        let target = Target::Unexpected { kind, index: kept.ok_or(Error::NOMEM)? };
+        hoard.add(bytes.len());
         let throttles = hoard.is_full() && connection.sender.to.native && !connection.throttling;
         if throttles && hoard.throttled.try_reserve(1).is_ok() {
             hoard.throttled.push(index);
@@ -184,10 +184,15 @@ impl Engine {
         self.inbox.hoard.remove(message);
         let (envelope, body, bytes) =
             (message.envelope, message.body, std::mem::take(&mut message.bytes));
+        let short = message.short;
         unexpected.release(index);
         let (receipt, stays) =
             receive.map(|receive| self.inbox.pair(receive, envelope, peer)).unzip();
-        self.hand_over(body, &bytes, receipt);
+        self.hand_over(
+            body,
+            if let Body::Short = body { &short[..envelope.len] } else { &bytes },
+            receipt,
+        );
         if bytes.capacity() <= Spares::LONGEST {
             self.inbox.matchers[kind].unexpected.get(index).1.bytes = bytes;
         }
@@ -201,11 +206,11 @@ impl Engine {
     }
 
     fn hand_over(&mut self, body: Body, bytes: &[u8], receipt: Option<Receipt>) {
-        if let (Body::Whole | Body::Partial(..), Some(receipt)) = (body, &receipt) {
+        if let (Body::Whole | Body::Short | Body::Partial(..), Some(receipt)) = (body, &receipt) {
             scatter(&receipt.buffers, 0, bytes);
         }
         let error = match body {
-            Body::Whole => None,
+            Body::Whole | Body::Short => None,
             Body::Lost(error) => Some(error),
             Body::Partial(connection, id) => {
                 let target = receipt.map_or(Target::Nowhere, Target::Receipt);

@@ -16,19 +16,19 @@ use super::payload::Spares;
 use super::peers::Peers;
 use super::queues::{Queues, WorkId};
 use super::report::Reporter;
-use super::sender::{Role, Supplies};
+use super::sender::Supplies;
 use super::table::Table;
-use crate::base::alloc::try_boxed_array;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::os::wait::Wait;
-use crate::ffi::sys;
 use crate::ffi::verbs::cq::Wc;
 use crate::object::domain::Domain;
 use crate::proto::rdm::dial::State;
 use crate::proto::rdm::wire::Packet;
 
 const BATCH: usize = 64;
+/// A batch of up to so many says nothing about the load on the shared receives.
+const LOAD_BATCH: usize = 16;
 /// The most batches that one call takes from a CQ, so that a flood cannot keep it from returning.
 const BATCHES: usize = 8;
 /// More than a CQ holds of what was posted before, without following a flood for ever.
@@ -63,10 +63,7 @@ pub struct Engine {
     pub by_qp: FxHashMap<u32, u32>,
     /// Connections to pump once the completions at hand have been dealt with.
     listed: Vec<u32>,
-    /// It is taken out while its completions are dealt with.
-    batch: Option<Box<[Wc; BATCH]>>,
-    /// Shared receives that have completed during this poll.
-    pub arrivals: usize,
+    pub batch: [Wc; BATCH],
     pub serial: u32,
     /// The flags that every ticket of a direction starts with.
     pub tx_ticket: u32,
@@ -113,8 +110,7 @@ impl Engine {
             routes: Vec::new(),
             by_qp: FxHashMap::default(),
             listed: Vec::new(),
-            batch: Some(try_boxed_array()?),
-            arrivals: 0,
+            batch: [Wc::default(); _],
             serial: 0,
             tx_ticket,
             rx_ticket,
@@ -181,14 +177,8 @@ impl Engine {
         self.pump_listed();
     }
 
-    /// Says whether it may have found anything.
-    #[inline(always)]
-    pub fn progress(&mut self) -> bool {
-        if self.postponed || self.queues.count() > 1 {
-            self.poll_all(BATCHES);
-            return true;
-        }
-        self.poll(0, BATCHES)
+    pub fn progress(&mut self) {
+        self.poll_all(BATCHES);
     }
 
     /// Deals with everything that has completed by now.
@@ -196,82 +186,90 @@ impl Engine {
         self.poll_all(DRAIN_BATCHES);
     }
 
-    #[inline(never)]
     fn poll_all(&mut self, batches: usize) {
         if self.postponed && !self.passive {
             self.resume();
         }
         for cq in 0..self.queues.count() {
-            self.poll(cq, batches);
-        }
-    }
-
-    #[inline(always)]
-    fn poll(&mut self, cq: usize, batches: usize) -> bool {
-        let Some(batch) = &mut self.batch else { return false };
-        match self.queues.poll(cq, &mut batch[..]) {
-            Ok(0) => return false,
-            Ok(count) => self.consume(cq, count, batches),
-            Err(_) => self.break_down(),
-        }
-        true
-    }
-
-    /// Deals with the `count` completions in the batch, and with more while batches come full.
-    #[inline(never)]
-    fn consume(&mut self, cq: usize, mut count: usize, mut batches: usize) {
-        let Some(mut batch) = self.batch.take() else { return };
-        self.arrivals = 0;
-        loop {
-            for wc in batch.iter().take(count) {
-                if wc.status != sys::IBV_WC_SUCCESS || self.complete_plainly(wc).is_none() {
-                    self.complete_generally(wc);
+            for _ in 0..batches {
+                let Ok(count) = self.queues.poll(cq, &mut self.batch) else {
+                    return self.break_down();
+                };
+                if count > 0 {
+                    self.consume(count);
+                }
+                if count < BATCH {
+                    break;
                 }
             }
-            if !self.listed.is_empty() {
-                self.pump_listed();
-            }
-            batches -= 1;
-            if count < BATCH || batches == 0 {
-                break;
-            }
-            count = self.queues.poll(cq, &mut batch[..]).unwrap_or(0);
-        }
-        self.batch = Some(batch);
-        if self.arrivals > 16 {
-            self.queues.follow_load(self.arrivals, self.by_qp.len());
         }
     }
 
-    /// The fast paths of a successful completion. `None` means that nothing has been changed.
+    /// Polls one batch for [`Self::consume`], if that is all there is to making progress.
     #[inline(always)]
-    fn complete_plainly(&mut self, wc: &Wc) -> Option<()> {
-        let WorkId::Send { connection: index, sequence } = WorkId::decode(wc.wr_id) else {
-            return self.receive_short(wc);
-        };
-        let connection =
-            self.connections.get_mut(index).filter(|own| own.sender.has_qp(wc.qp_num))?;
-        let sent = connection.sender.retire(sequence)?;
-        if sent.role == Role::Whole && !sent.has_block && !connection.backed_up {
-            self.reporter.transmitted(sent.ticket());
-        } else {
-            self.conclude(index, sent, None);
+    pub fn try_poll(&mut self) -> Option<usize> {
+        if self.postponed || self.queues.count() > 1 {
+            return None;
         }
-        Some(())
+        self.queues.poll(0, &mut self.batch).ok()
+    }
+
+    /// Deals with the first `count` completions of the batch. Nothing that it calls polls.
+    #[inline(always)]
+    pub fn consume(&mut self, count: usize) {
+        let count = count.min(BATCH);
+        let left = self.consume_run(0, count);
+        if left > 0 || count > LOAD_BATCH {
+            self.consume_rest(count - left, count);
+        }
     }
 
     #[inline(never)]
-    fn complete_generally(&mut self, wc: &Wc) {
-        let known = self.by_qp.get(&wc.qp_num).copied();
-        match (WorkId::decode(wc.wr_id), known) {
-            (WorkId::SharedReceive(buffer), _) => self.receive(known, None, buffer as usize, wc),
-            (WorkId::OwnReceive { connection, index }, Some(known)) if connection == known => {
-                self.receive(Some(known), Some(known), index as usize, wc);
+    fn consume_rest(&mut self, mut at: usize, count: usize) {
+        while at < count {
+            // The run that stopped here may only have been of another kind.
+            let after = self.consume_other(at, count);
+            if after == at {
+                self.complete_generally(at);
             }
-            (WorkId::Send { connection, sequence }, Some(known)) if connection == known => {
-                self.send_failed(known, sequence, wc);
+            at = after.max(at + 1);
+        }
+        self.repost();
+        if !self.listed.is_empty() {
+            self.pump_listed();
+        }
+        if count > LOAD_BATCH {
+            // A few of them tell well enough how many were receives.
+            let is_receive = |wc: &&Wc| WorkId::is_shared_receive(wc.wr_id);
+            let arrivals = 8 * self.batch[..count].iter().step_by(8).filter(is_receive).count();
+            self.queues.follow_load(arrivals.min(count), count == BATCH, self.by_qp.len());
+        }
+    }
+
+    /// Posts the shared receives that have been dealt with.
+    #[inline(always)]
+    pub fn repost(&mut self) {
+        if !self.queues.shared.post_chain().is_ok() {
+            self.break_down();
+        }
+    }
+
+    #[inline(never)]
+    fn complete_generally(&mut self, at: usize) {
+        let wc = &{ self.batch[at] };
+        // A connection's own requests name it, and are of its present QP unless that has been given up.
+        let own =
+            |index| self.connections.get(index).is_some_and(|own| own.sender.has_qp(wc.qp_num));
+        match WorkId::decode(wc.wr_id) {
+            WorkId::SharedReceive(buffer) => {
+                self.receive(self.by_qp.get(&wc.qp_num).copied(), None, buffer as usize, wc)
             }
-            // It is of a QP that has been given up.
+            WorkId::OwnReceive { connection, index } if own(connection) => {
+                self.receive(Some(connection), Some(connection), index as usize, wc);
+            }
+            WorkId::Send { connection, sequence } if own(connection) => {
+                self.sent(connection, sequence, wc)
+            }
             _ => {}
         }
     }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::payload::{Buffers, Spares, total};
 use super::report::Ticket;
-use crate::base::error::{Error, Result};
+use crate::base::error::Error;
 use crate::base::slots::Slots;
 use crate::ffi::verbs::buffer::Buffer;
 use crate::proto::rdm::matching::{Matcher, Source};
@@ -76,7 +76,7 @@ pub struct Inbox {
 impl Inbox {
     pub fn new(directed: bool, min_multi_recv: usize) -> Self {
         Self {
-            matchers: [Matcher::new(directed), Matcher::new(directed)],
+            matchers: [Matcher::new(), Matcher::new()],
             extras: Slots::default(),
             claims: FxHashMap::default(),
             incoming: FxHashMap::default(),
@@ -119,6 +119,9 @@ impl Inbox {
     }
 }
 
+/// Up to this size, an unexpected message is copied with no call and no allocation.
+pub const SHORT: usize = 32;
+
 /// An unexpected message.
 #[derive(Default)]
 pub struct Message {
@@ -126,34 +129,56 @@ pub struct Message {
     pub body: Body,
     /// What has come of its data, or an offer's buffer list.
     pub bytes: Vec<u8>,
+    /// The data of a short one, and whatever followed it in its packet.
+    pub short: [u8; SHORT],
 }
 
 #[derive(Clone, Copy, Default)]
 pub enum Body {
     #[default]
     Whole,
+    Short,
     /// More segments are to come, under this connection and id.
     Partial(u32, u64),
     /// The data is still at the sender.
-    Offer { connection: u32, nonce: u32, id: u64, announced: bool },
+    Offer {
+        connection: u32,
+        nonce: u32,
+        id: u64,
+        announced: bool,
+    },
     /// Its connection ended before all of it had come.
     Lost(Error),
 }
 
 impl Message {
-    /// Whether a receive needs only to copy it, and its allocation is worth keeping.
+    /// Its data, if a receive needs only to copy that, and its allocation is worth keeping.
     #[inline(always)]
-    pub fn is_plain(&self) -> bool {
-        matches!(self.body, Body::Whole) && self.bytes.capacity() <= Spares::LONGEST
+    pub fn plain_data(&self) -> Option<&[u8]> {
+        match self.body {
+            Body::Short => self.short.get(..self.envelope.len),
+            body => {
+                std::hint::cold_path();
+                (matches!(body, Body::Whole) && self.bytes.capacity() <= Spares::LONGEST)
+                    .then_some(&self.bytes)
+            }
+        }
     }
 
     #[inline(always)]
-    pub fn fill(&mut self, envelope: Envelope, body: Body, bytes: &[u8]) -> Result<()> {
+    pub fn fill_short(&mut self, envelope: Envelope, bytes: &[u8; SHORT]) {
+        (self.envelope, self.body, self.short) = (envelope, Body::Short, *bytes);
+        self.bytes.clear();
+    }
+
+    /// `None` for want of memory.
+    #[inline(always)]
+    pub fn fill(&mut self, envelope: Envelope, body: Body, bytes: &[u8]) -> Option<()> {
         (self.envelope, self.body) = (envelope, body);
         self.bytes.clear();
-        self.bytes.try_reserve_exact(bytes.len())?;
+        self.bytes.try_reserve_exact(bytes.len()).ok()?;
         self.bytes.extend_from_slice(bytes);
-        Ok(())
+        Some(())
     }
 }
 
@@ -198,12 +223,12 @@ impl Hoard {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, message: &Message) {
-        self.bytes += Self::OVERHEAD + message.bytes.len();
+    pub fn add(&mut self, allocated: usize) {
+        self.bytes = self.bytes.wrapping_add(Self::OVERHEAD + allocated);
     }
 
     #[inline(always)]
     pub fn remove(&mut self, message: &Message) {
-        self.bytes -= Self::OVERHEAD + message.bytes.len();
+        self.bytes = self.bytes.wrapping_sub(Self::OVERHEAD.wrapping_add(message.bytes.len()));
     }
 }

@@ -10,6 +10,7 @@ mod connection;
 mod deliver;
 mod dialler;
 mod engine;
+mod fast;
 mod inbox;
 mod operation;
 mod packets;
@@ -40,7 +41,7 @@ pub use self::payload::Buffers;
 use self::peers::Peers;
 pub use self::post::{AtomicCall, Call};
 pub use self::receive::RecvCall;
-use self::report::{Naming, Reporter, Ticket};
+use self::report::{Reporter, Ticket};
 pub use self::shared::Shared;
 use self::thread::Thread;
 use super::bindings::{Binding, Bindings, Direction};
@@ -52,11 +53,10 @@ use crate::ffi::os::poll::Bell;
 use crate::ffi::os::worker::Worker;
 use crate::ffi::sys;
 use crate::info::{self, EpType, Info, Port};
-use crate::object::cq::outbox::Outbox;
 use crate::object::domain::Domain;
 use crate::object::progress::{Membership, ProgressSource};
 use crate::proto::addr::SockAddr;
-use crate::transport::counter::{BoundCounters, COUNTED};
+use crate::transport::counter::COUNTED;
 use crate::transport::listener::{ListenOptions, Listener};
 use crate::transport::mailbox::Mailbox;
 
@@ -152,19 +152,6 @@ impl Endpoint {
         engine.iter_mut().for_each(|engine| engine.inbox.min_multi_recv = bytes);
     }
 
-    fn reporter(&self, bindings: &Bindings, fid: usize) -> Result<Reporter> {
-        let writer = |direction: &Direction| Outbox::new(direction.cq.as_ref(), fid);
-        let mut counters = BoundCounters::default();
-        bindings.counters.iter().for_each(|(kinds, counter)| counters.add(*kinds, &counter.values));
-        let naming = match self.info.caps {
-            caps if caps & sys::FI_SOURCE_ERR != 0 => Naming::SourceOrError,
-            caps if caps & sys::FI_SOURCE != 0 => Naming::Source,
-            _ => Naming::Nothing,
-        };
-        let (tx, rx) = (writer(&bindings.tx)?, writer(&bindings.rx)?);
-        Ok(Reporter { tx, rx, counters, naming, threading: self.domain.threading })
-    }
-
     /// `fid` is the address of its handle. After a failure it can be tried again.
     pub fn enable(&self, fid: usize) -> Result<()> {
         let setup = &mut *self.setup.lock();
@@ -197,7 +184,7 @@ impl Endpoint {
             dialler: Dialler::new(self.name()?, opening, &mailbox, &alarm),
             peers: Peers::new(av),
             inbox: Inbox::new(self.info.caps & sys::FI_DIRECTED_RECV != 0, setup.min_multi_recv),
-            reporter: self.reporter(bindings, fid)?,
+            reporter: Reporter::new(bindings, self.info.caps, fid, domain.threading)?,
             tickets: (
                 ticket(&bindings.tx, COUNTED & !sys::FI_RECV),
                 ticket(&bindings.rx, sys::FI_RECV),

@@ -1,99 +1,61 @@
 //! What a receive buffer brings. A packet that breaks the protocol ends its connection.
 
-use zerocopy::FromBytes;
-
 use super::engine::Engine;
-use super::inbox::Body;
 use super::operation::Task;
 use super::payload::{Bytes, scatter, total};
-use super::queues::Receives;
 use super::report::{Ticket, failure};
 use super::transmit::QUESTION_ID;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::{Wc, immediate};
+use crate::ffi::verbs::recv::BlockReceives;
 use crate::proto::rdm::dial::State;
 use crate::proto::rdm::transfer::Segments;
-use crate::proto::rdm::wire::{Envelope, Packet, Position, ShortHeader, flag};
+use crate::proto::rdm::wire::{Envelope, Packet, Position, flag};
 
 impl Engine {
-    /// The fast path: a short header in a shared receive, for a plain receive that it fits or for none.
-    #[inline(always)]
-    pub fn receive_short(&mut self, wc: &Wc) -> Option<()> {
-        let (shared, buffer) = (self.queues.shared.as_mut()?, usize::try_from(wc.wr_id).ok()?);
-        let packet = shared.blocks.get(buffer)?.as_ref()?.get(..wc.byte_len as usize)?;
-        let (header, bytes) = ShortHeader::read_from_prefix(packet).ok()?;
-        let envelope = header.envelope(bytes.len(), flag::DATA)?;
-        let connection = self.connections.get(header.index)?;
-        if wc.opcode != sys::IBV_WC_RECV || connection.short_qp != wc.qp_num {
-            return None;
-        }
-        let (peer, matcher) =
-            (connection.peer, &mut self.inbox.matchers[usize::from(envelope.is_tagged())]);
-        if let Some((index, receive)) = matcher.posted.find(envelope.tag, peer) {
-            let (ticket, target) = (receive.ticket(), receive.buffer);
-            if receive.extra != 0 || bytes.len() > target.len() {
-                return None;
-            }
-            let source = self.reporter.plain_source(ticket, &self.peers, peer)?;
-            self.reporter.rx.keep(ticket.arrival(&envelope, target.address()), source);
-            matcher.posted.remove(index);
-            target.write(bytes);
-        } else {
-            let message =
-                matcher.unexpected.vacancy().ok().filter(|_| !self.inbox.hoard.is_full())?;
-            message.fill(envelope, Body::Whole, bytes).ok()?;
-            self.inbox.hoard.add(message);
-            matcher.unexpected.push(envelope.tag, peer);
-        }
-        self.arrivals += 1;
-        if shared.post(buffer).is_err() {
-            self.break_down();
-        }
-        Some(())
-    }
-
     /// The receives of a connection, or else the shared ones.
     #[inline(always)]
-    fn receives(&mut self, owner: Option<u32>) -> Option<&mut Receives> {
+    fn receives(&mut self, owner: Option<u32>) -> Option<&mut BlockReceives> {
         match owner {
             Some(index) => self.connections[index].sender.pair.as_mut()?.receives.as_mut(),
-            None => self.queues.shared.as_mut(),
+            None => Some(&mut self.queues.shared),
         }
     }
 
-    /// Deals with a completed receive buffer of `owner`, and posts it again.
+    /// Deals with a completed receive buffer of `owner`, and has it posted again.
+    #[inline(always)]
     pub fn receive(&mut self, from: Option<u32>, owner: Option<u32>, buffer: usize, wc: &Wc) {
-        let Some(block) = self.receives(owner).and_then(|all| all.blocks.get_mut(buffer)?.take())
-        else {
+        let Some(block) = self.receives(owner).and_then(|all| all.place(buffer)?.take()) else {
             return;
         };
         let flushed = wc.status == sys::IBV_WC_WR_FLUSH_ERR;
         match from {
+            Some(index) if wc.status == sys::IBV_WC_SUCCESS => self.take_packet(index, wc, &block),
             // An attempt that fails flushes its receives, and its report says what is to follow.
-            Some(index) if flushed && !self.connections[index].is_open() => {}
-            Some(index) if wc.status != sys::IBV_WC_SUCCESS => _ = self.blame(index, wc),
-            Some(index) => self.take_packet(index, wc, &block),
-            None => {}
+            Some(index) if !flushed || self.connections[index].is_open() => {
+                _ = self.blame(index, wc)
+            }
+            _ => {}
         }
         let ended =
             owner.is_some_and(|index| flushed || self.connections[index].state == State::Ended);
         let Some(receives) = self.receives(owner) else { return };
-        receives.blocks[buffer] = Some(block);
-        match (if ended { Ok(()) } else { receives.post(buffer) }, owner) {
-            (Ok(()), None) => self.arrivals += 1,
-            (Err(_), None) => self.break_down(),
-            (Err(_), Some(index)) => self.end(index, Error::CONNRESET),
-            (Ok(()), Some(index)) => {
-                self.connections[index]
-                    .sender
-                    .credits
-                    .iter_mut()
-                    .for_each(|credits| credits.reposted());
-                self.list(index);
-            }
+        if let Some(place) = receives.place(buffer) {
+            *place = Some(block);
         }
+        if ended {
+            return;
+        }
+        receives.recycle(buffer, |_| Some(()));
+        // The shared ones are posted together, after the batch.
+        let Some(index) = owner else { return };
+        if !receives.post_chain().is_ok() {
+            return self.end(index, Error::CONNRESET);
+        }
+        self.connections[index].sender.credits.iter_mut().for_each(|credits| credits.reposted());
+        self.list(index);
     }
 
     fn take_packet(&mut self, index: u32, wc: &Wc, block: &[u8]) {

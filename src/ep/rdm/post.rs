@@ -5,7 +5,7 @@ use super::engine::Engine;
 use super::operation::{Operation, Promise, Rdma, Task};
 use super::payload::{Buffers, Bytes, Payload, total};
 use super::peers::remember;
-use super::report::{Ticket, failure};
+use super::report::{Reporter, Ticket, failure};
 use super::sender::{Local, Role, Sent};
 use super::transmit::{Confirmation, confirmation};
 use crate::base::error::{Error, Result};
@@ -71,8 +71,7 @@ impl Engine {
     #[inline(always)]
     fn route(&self, entry: fi_addr_t) -> Option<u32> {
         let index = *self.routes.get(usize::try_from(entry).ok()?)?;
-        let (known, version) = self.connections.get(index)?.route;
-        (known == entry && version == self.peers.version()).then_some(index)
+        self.connections.get(index)?.leads_from(entry, &self.peers).then_some(index)
     }
 
     /// The fast path: a short message to a native peer, with nothing in its way. It cannot panic.
@@ -84,10 +83,14 @@ impl Engine {
         let ticket = self.ticket(&call, sys::FI_SEND | u64::from(kind));
         // A level means nothing to an operation whose success nobody sees.
         let unseen = call.injected && !ticket.is_awaited() && call.flags & sys::FI_FENCE == 0;
-        if call.flags & !PLAIN_FLAGS != 0 && !unseen || !self.reporter.tx.had_room() {
+        if call.flags & !PLAIN_FLAGS != 0 && !unseen || !self.reporter.had_room {
             return None;
         }
-        let connection = self.connections.get_mut(self.route(call.destination)?)?;
+        let connection =
+            self.connections.get_mut(*self.routes.get(usize::try_from(call.destination).ok()?)?)?;
+        if !connection.leads_from(call.destination, &self.peers) {
+            return None;
+        }
         let sender = &mut connection.sender;
         if buffer.len() >= connection.fast_limit || sender.is_full() {
             return None;
@@ -142,7 +145,7 @@ impl Engine {
             index = self.connection_for(call.destination)?;
             crowded = self.connections[index].load() >= self.limits.tx_size;
         }
-        if crowded || !self.reporter.tx.has_room() {
+        if crowded || !self.reporter.has_room(Reporter::tx) {
             return Err(Error::AGAIN);
         }
         let ticket = self.ticket(call, class);

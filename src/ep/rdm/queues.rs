@@ -9,9 +9,9 @@ use std::sync::Arc;
 use crate::base::error::Result;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::{CompletionChannel, CqPoll, DeviceCq, Wc};
-use crate::ffi::verbs::pool::{self, Block};
+use crate::ffi::verbs::pool;
 use crate::ffi::verbs::qp::{Qp, QpParts, Srq};
-use crate::ffi::verbs::recv::RecvPoster;
+use crate::ffi::verbs::recv::{BlockReceives, RecvPoster};
 use crate::ffi::verbs::send::SendPoster;
 use crate::object::domain::Domain;
 use crate::proto::rdm::credits::Credits;
@@ -33,7 +33,8 @@ const MOST_SHARED_RECEIVES: usize = 511;
 const OWN_RECEIVE_BYTES: usize = 200 << 10;
 const FIRST_CQ_SIZE: u32 = 1023;
 
-/// What a `wr_id` stands for. That of a shared receive is just its index.
+/// What a `wr_id` stands for. Its upper half is zero in a shared receive, one more than the connection
+/// in a send, and that with the top bit set in a connection's own receive.
 #[derive(Clone, Copy)]
 pub enum WorkId {
     SharedReceive(u32),
@@ -42,62 +43,36 @@ pub enum WorkId {
 }
 
 impl WorkId {
-    const SEND: u64 = 1 << 63;
-    const OWN_RECEIVE: u64 = 1 << 62;
+    const OWN: u32 = 1 << 31;
 
     #[inline(always)]
     pub fn encode(self) -> u64 {
-        let pack = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        match self {
-            Self::SharedReceive(index) => index.into(),
-            Self::OwnReceive { connection, index } => Self::OWN_RECEIVE | pack(connection, index),
-            Self::Send { connection, sequence } => Self::SEND | pack(connection, sequence),
-        }
+        let (high, low) = match self {
+            Self::SharedReceive(index) => (0, index),
+            Self::OwnReceive { connection, index } => ((connection + 1) | Self::OWN, index),
+            Self::Send { connection, sequence } => (connection.wrapping_add(1), sequence),
+        };
+        u64::from(high) << 32 | u64::from(low)
+    }
+
+    #[inline(always)]
+    pub fn is_shared_receive(id: u64) -> bool {
+        id >> 32 == 0
+    }
+
+    /// The connection and the sequence number of a send. Any other id gives no connection's index.
+    #[inline(always)]
+    pub fn of_send(id: u64) -> (u32, u32) {
+        (((id >> 32) as u32).wrapping_sub(1), id as u32)
     }
 
     #[inline(always)]
     pub fn decode(id: u64) -> Self {
-        let (connection, low) = ((id << 2 >> 34) as u32, id as u32);
-        match id {
-            Self::SEND.. => Self::Send { connection, sequence: low },
-            Self::OWN_RECEIVE.. => Self::OwnReceive { connection, index: low },
-            _ => Self::SharedReceive(low),
+        match ((id >> 32) as u32, id as u32) {
+            (0, index) => Self::SharedReceive(index),
+            (high @ ..=Self::OWN, sequence) => Self::Send { connection: high - 1, sequence },
+            (high, index) => Self::OwnReceive { connection: high - Self::OWN - 1, index },
         }
-    }
-}
-
-/// A receive queue and its buffers, each of which is posted except while its packet is handled.
-pub struct Receives {
-    poster: RecvPoster,
-    pub blocks: Vec<Option<Block>>,
-    /// The `wr_id` of the first.
-    base: u64,
-}
-
-impl Receives {
-    fn new(mut poster: RecvPoster, first: WorkId) -> Self {
-        poster.prepare(0, 1, None);
-        Self { poster, blocks: Vec::new(), base: first.encode() }
-    }
-
-    pub fn len(&self) -> usize {
-        self.blocks.len()
-    }
-
-    /// Adds buffers of `size` bytes, up to `total` of them.
-    fn grow(&mut self, domain: &Domain, total: usize, size: usize) -> Result<()> {
-        let before = self.len();
-        self.blocks.try_reserve_exact(total - before)?;
-        let blocks = pool::blocks(&domain.pd, total - before, size, sys::IBV_ACCESS_LOCAL_WRITE)?;
-        self.blocks.extend(blocks.map(Some));
-        (before..total).try_for_each(|index| self.post(index))
-    }
-
-    #[inline(always)]
-    pub fn post(&mut self, index: usize) -> Result<()> {
-        let Some(Some(block)) = self.blocks.get(index) else { return Ok(()) };
-        let status = self.poster.post_prepared(Some(self.base + index as u64), [block.span()]);
-        if status.is_ok() { Ok(()) } else { status.result() }
     }
 }
 
@@ -110,7 +85,7 @@ pub struct QueuePair {
     pub inline: usize,
     pub qp: Arc<Qp>,
     /// After the QP, so that the buffers outlive it.
-    pub receives: Option<Receives>,
+    pub receives: Option<BlockReceives>,
     /// Where its sends and its receives complete.
     cqs: [Arc<DeviceCq>; 2],
 }
@@ -126,7 +101,9 @@ pub struct Queues {
     cqs: DeviceCqs,
     first: CqPoll,
     srq: Option<Arc<Srq>>,
-    pub shared: Option<Receives>,
+    pub shared: BlockReceives,
+    /// How many shared receives have completed in a row, as far as full batches show.
+    run: usize,
     /// The depth of the shared receive queue, and of a QP's own. One of them is zero.
     shared_depth: usize,
     own_depth: usize,
@@ -150,7 +127,8 @@ impl Queues {
             first: cqs.first(),
             cqs,
             srq: None,
-            shared: None,
+            shared: BlockReceives::default(),
+            run: 0,
             shared_depth: depth(MOST_SHARED_RECEIVES, shares),
             own_depth: depth(BUSY_RECEIVES, !shares),
             buffer_size: eager_limit + HEADER_LEN,
@@ -159,9 +137,12 @@ impl Queues {
         };
         if shares {
             let srq = queues.srq.insert(Srq::new(&domain.pd, queues.shared_depth as u32, 1)?);
-            let shared = Receives::new(RecvPoster::of_srq(srq)?, WorkId::SharedReceive(0));
+            let mut shared = BlockReceives::new(RecvPoster::of_srq(srq)?);
             let first = FIRST_SHARED_RECEIVES.min(queues.shared_depth);
-            queues.shared.insert(shared).grow(domain, first, queues.buffer_size)?;
+            let grown =
+                grow(&mut shared, domain, WorkId::SharedReceive(0), first, queues.buffer_size);
+            queues.shared = shared;
+            grown?;
         }
         Ok(queues)
     }
@@ -170,21 +151,30 @@ impl Queues {
         self.domain.monitor.failed() || self.srq.as_ref().is_some_and(|srq| srq.has_failed())
     }
 
-    /// Adds shared receives if a run of `arrivals` took most of them. Without the memory for that,
-    /// senders only wait longer.
-    pub fn follow_load(&mut self, arrivals: usize, connections: usize) {
-        let Some(shared) = &mut self.shared else { return };
+    /// Adds shared receives if a run of arrivals has taken most of them. It `goes_on` if the batch was
+    /// full. Without the memory for more, senders only wait longer.
+    pub fn follow_load(&mut self, arrivals: usize, goes_on: bool, connections: usize) {
+        let (run, have) = (self.run + arrivals, self.shared.len());
         let most = (BUSY_RECEIVES + connections / 4).min(self.shared_depth);
-        if arrivals > shared.len() * 3 / 4 && shared.len() + FIRST_SHARED_RECEIVES <= most {
-            let _ = shared.grow(&self.domain, most.min(2 * shared.len()), self.buffer_size);
+        self.run = if goes_on { run } else { 0 };
+        if run > have * 3 / 4 && have + FIRST_SHARED_RECEIVES <= most {
+            let _ = grow(
+                &mut self.shared,
+                &self.domain,
+                WorkId::SharedReceive(0),
+                most.min(2 * have),
+                self.buffer_size,
+            );
+            self.run = 0;
         }
     }
 
     /// Gives a QP as many receives as rxm has, for a peer that declines credits.
-    pub fn provide_for_flood(&self, pair: &mut QueuePair) -> Result<()> {
+    pub fn provide_for_flood(&self, connection: u32, pair: &mut QueuePair) -> Result<()> {
         match &mut pair.receives {
             Some(own) if !self.domain.port.abilities.rnr_retry && own.len() < self.own_depth => {
-                own.grow(&self.domain, self.own_depth, self.buffer_size)
+                let first = WorkId::OwnReceive { connection, index: 0 };
+                grow(own, &self.domain, first, self.own_depth, self.buffer_size)
             }
             _ => Ok(()),
         }
@@ -228,9 +218,9 @@ impl Queues {
         };
         if self.srq.is_none() {
             let first = WorkId::OwnReceive { connection, index: 0 };
-            let own = pair.receives.insert(Receives::new(RecvPoster::of_qp(&pair.qp)?, first));
+            let own = pair.receives.insert(BlockReceives::new(RecvPoster::of_qp(&pair.qp)?));
             let count = (OWN_RECEIVE_BYTES / self.buffer_size).min(self.own_depth);
-            own.grow(domain, count.max(Credits::MIN_RECEIVES as usize), self.buffer_size)?;
+            grow(own, domain, first, count.max(Credits::MIN_RECEIVES as usize), self.buffer_size)?;
         }
         Ok(pair)
     }
@@ -268,4 +258,18 @@ impl Queues {
         self.channel.drain();
         self.cqs.arm()
     }
+}
+
+/// Posts more buffers of `size` bytes, until there are `total`.
+fn grow(
+    receives: &mut BlockReceives,
+    domain: &Domain,
+    first: WorkId,
+    total: usize,
+    size: usize,
+) -> Result<()> {
+    let mut blocks =
+        pool::blocks(&domain.pd, total - receives.len(), size, sys::IBV_ACCESS_LOCAL_WRITE)?;
+    let added = blocks.try_for_each(|block| receives.add(block, first.encode()));
+    receives.post_chain().result().and(added)
 }

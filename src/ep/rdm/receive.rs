@@ -4,12 +4,12 @@ use super::engine::Engine;
 use super::inbox::{Extra, MultiRecv, Receipt, Receive};
 use super::payload::Buffers;
 use super::peers::NO_ADDRESS;
-use super::report::{Ticket, failure};
+use super::report::{Reporter, Ticket, failure};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys::{self, fi_addr_t};
 use crate::ffi::verbs::buffer::Buffer;
-use crate::proto::rdm::matching::{ANY_SOURCE, Selector};
+use crate::proto::rdm::matching::{ANY_SOURCE, Selector, Source};
 use crate::proto::rdm::wire::{Envelope, flag};
 use crate::transport::completion::{Completion, Failure};
 
@@ -35,44 +35,40 @@ impl Engine {
     /// cannot panic.
     #[inline(always)]
     pub fn try_recv(&mut self, call: RecvCall, buffer: Buffer) -> Option<()> {
-        let source = match call.source {
-            NO_ADDRESS => ANY_SOURCE,
-            _ if !self.inbox.directed => ANY_SOURCE,
-            entry => self.peers.cached(entry)?.0,
-        };
+        if call.source == NO_ADDRESS || !self.inbox.directed {
+            return self.try_recv_from(ANY_SOURCE, call, buffer);
+        }
+        std::hint::cold_path();
+        self.try_recv_from(self.peers.cached(call.source)?.0, call, buffer)
+    }
+
+    #[inline(always)]
+    fn try_recv_from(&mut self, source: Source, call: RecvCall, buffer: Buffer) -> Option<()> {
         let (tag, ignore) = call.tag.unwrap_or_default();
         let (selector, receive) =
             (Selector { tag, ignore, source }, self.receive_of(&call, buffer));
         let matcher = &mut self.inbox.matchers[usize::from(call.tag.is_some())];
-        if !matcher.hashes(ignore) || !self.reporter.rx.had_room() {
+        if !matcher.knows(selector) || !self.reporter.had_room {
             return None;
         }
-        let Some(index) = matcher.unexpected.find(selector) else {
+        let found =
+            if matcher.unexpected.is_empty() { None } else { matcher.unexpected.find(selector) };
+        let Some((index, peer, message)) = found else {
             // A broken endpoint has no room, since it has cancelled everything.
-            if !matcher.posted.has_room() {
-                return None;
-            }
-            matcher.posted.push(selector, receive);
-            return Some(());
+            return matcher.posted.push(selector, receive);
         };
-        let (peer, message) = matcher.unexpected.peek(index)?;
         let source = self.reporter.plain_source(receive.ticket(), &self.peers, peer)?;
-        if !message.is_plain()
-            || message.bytes.len() > buffer.len()
-            || self.inbox.hoard.is_throttling()
-        {
+        let data = message.plain_data()?;
+        if data.len() > buffer.len() || self.inbox.hoard.is_throttling() {
             return None;
         }
         self.inbox.hoard.remove(message);
         self.reporter
-            .rx
+            .rx()
             .keep(receive.ticket().arrival(&message.envelope, buffer.address()), source);
+        buffer.write(data);
         matcher.unexpected.claim(index);
         matcher.unexpected.release(index);
-        // Last, so that nothing has to be saved around the copy. A free node keeps its message.
-        if let Some((_, message)) = matcher.unexpected.peek(index) {
-            buffer.write(&message.bytes);
-        }
         Some(())
     }
 
@@ -80,13 +76,17 @@ impl Engine {
         let directed = self.inbox.directed && call.source != NO_ADDRESS;
         let source = if directed { self.peers.resolve(call.source)? } else { ANY_SOURCE };
         let (tag, ignore) = call.tag.unwrap_or_default();
-        self.inbox.matchers[usize::from(call.tag.is_some())].learn(ignore);
+        self.inbox.matchers[usize::from(call.tag.is_some())].learn(Selector {
+            tag,
+            ignore,
+            source,
+        })?;
         Ok(Selector { tag, ignore, source })
     }
 
     /// None of `buffers` is empty.
     pub fn recv(&mut self, call: RecvCall, buffers: Buffers) -> Result<()> {
-        if !self.reporter.rx.has_room() {
+        if !self.reporter.has_room(Reporter::rx) {
             return Err(Error::AGAIN);
         }
         let result = match call.flags {
@@ -128,7 +128,7 @@ impl Engine {
         let (selector, kind) = (self.selector(&call)?, usize::from(call.tag.is_some()));
         self.inbox.matchers[kind].posted.reserve()?;
         let receive = self.describe(&call, buffers)?;
-        while let Some(index) = self.inbox.matchers[kind].unexpected.find(selector) {
+        while let Some((index, ..)) = self.inbox.matchers[kind].unexpected.find(selector) {
             self.inbox.matchers[kind].unexpected.claim(index);
             if !self.take_unexpected(kind, index, Some(receive)) {
                 return Ok(());
@@ -142,7 +142,7 @@ impl Engine {
         self.progress();
         let selector = self.selector(&call)?;
         let ticket = Ticket { context: call.context, flags: sys::FI_RECV as u32 | flag::TAGGED };
-        let Some(index) = self.inbox.matchers[1].unexpected.find(selector) else {
+        let Some((index, ..)) = self.inbox.matchers[1].unexpected.find(selector) else {
             let entry = ticket.arrival(&Envelope { tag: selector.tag, ..Envelope::default() }, 0);
             self.reporter.receive_failed(ticket, entry, failure(Error::NOMSG));
             return Ok(());
@@ -244,9 +244,8 @@ impl Engine {
     pub fn cancel(&mut self, context: usize) {
         for kind in [1, 0] {
             let posted = &mut self.inbox.matchers[kind].posted;
-            if let Some(index) = posted.search(|receive| receive.context == context) {
-                let receive = posted.get(index);
-                posted.remove(index);
+            if let Some((place, &receive)) = posted.search(|receive| receive.context == context) {
+                posted.remove(place);
                 return self.withdraw(receive, Error::CANCELED);
             }
         }

@@ -1,9 +1,13 @@
 //! Telling the program how its operations went, in its CQs and counters.
 
+use std::sync::Arc;
+
 use super::peers::{NO_ADDRESS, Peers};
-use crate::base::error::Error;
+use crate::base::error::{Error, Result};
 use crate::base::lock::Level;
+use crate::ep::bindings::Bindings;
 use crate::ffi::sys::{self, fi_addr_t};
+use crate::object::cq::Cq;
 use crate::object::cq::outbox::Outbox;
 use crate::object::cq::writer::ErrorKind;
 use crate::proto::addr::Address;
@@ -46,7 +50,12 @@ impl Ticket {
     }
 
     #[inline(always)]
-    fn completion(self) -> Completion {
+    pub fn is_plain(self) -> bool {
+        self.flags & (Self::ENTRY | Self::COUNTED) == Self::ENTRY
+    }
+
+    #[inline(always)]
+    pub fn completion(self) -> Completion {
         let flags = (self.flags & !(Self::ENTRY | Self::INJECTED | Self::COUNTED)).into();
         Completion { context: self.context, flags, len: 0, buf: 0, data: 0, tag: 0 }
     }
@@ -75,8 +84,11 @@ pub enum Naming {
 }
 
 pub struct Reporter {
-    pub tx: Outbox,
-    pub rx: Outbox,
+    /// That of receives, then that of transmits unless they share a CQ and so the first.
+    outboxes: [Outbox; 2],
+    separate: bool,
+    /// Both CQs had room when entries last went to their backlogs.
+    pub had_room: bool,
     pub counters: BoundCounters,
     pub naming: Naming,
     /// That of the call that holds the endpoint's lock.
@@ -84,10 +96,88 @@ pub struct Reporter {
 }
 
 impl Reporter {
+    /// `endpoint` is the address of the endpoint's handle.
+    pub fn new(bindings: &Bindings, caps: u64, endpoint: usize, threading: Level) -> Result<Self> {
+        let mut counters = BoundCounters::default();
+        bindings.counters.iter().for_each(|(kinds, counter)| counters.add(*kinds, &counter.values));
+        let naming = match caps {
+            _ if caps & sys::FI_SOURCE_ERR != 0 => Naming::SourceOrError,
+            _ if caps & sys::FI_SOURCE != 0 => Naming::Source,
+            _ => Naming::Nothing,
+        };
+        let (rx, tx) = (bindings.rx.cq.as_ref(), bindings.tx.cq.as_ref());
+        let separate = rx.map(Arc::as_ptr) != tx.map(Arc::as_ptr);
+        let outboxes =
+            [Outbox::new(rx, endpoint)?, Outbox::new(tx.filter(|_| separate), endpoint)?];
+        Ok(Self { outboxes, separate, had_room: true, counters, naming, threading })
+    }
+
+    #[inline(always)]
+    pub fn rx(&mut self) -> &mut Outbox {
+        &mut self.outboxes[0]
+    }
+
+    #[inline(always)]
+    pub fn tx(&mut self) -> &mut Outbox {
+        &mut self.outboxes[usize::from(self.separate)]
+    }
+
+    /// The outbox of one of its CQs.
+    #[inline(always)]
+    pub fn outbox_of(&mut self, cq: &Cq) -> &mut Outbox {
+        &mut self.outboxes[usize::from(!self.outboxes[0].is_of(cq))]
+    }
+
+    /// Does something that may move entries to the CQs' backlogs.
+    pub fn with_each(&mut self, step: impl Fn(&mut Outbox, Level)) {
+        self.outboxes.iter_mut().for_each(|outbox| step(outbox, self.threading));
+        self.note_room();
+    }
+
+    fn note_room(&mut self) {
+        self.had_room = self.outboxes.iter().all(Outbox::has_room);
+    }
+
+    /// Whether a direction's CQ lets more operations be posted.
+    #[inline(always)]
+    pub fn has_room(&mut self, direction: fn(&mut Self) -> &mut Outbox) -> bool {
+        self.had_room || {
+            self.note_room();
+            direction(self).has_room()
+        }
+    }
+
+    #[inline(always)]
+    fn write(
+        &mut self,
+        direction: fn(&mut Self) -> &mut Outbox,
+        entry: Completion,
+        source: fi_addr_t,
+    ) {
+        let (threading, outbox) = (self.threading, direction(self));
+        if outbox.can_keep() {
+            return outbox.keep(entry, source);
+        }
+        outbox.write_through(threading, entry, source);
+        self.note_room();
+    }
+
+    #[cold]
+    fn write_error(
+        &mut self,
+        direction: fn(&mut Self) -> &mut Outbox,
+        entry: Completion,
+        failure: Failure,
+        kind: ErrorKind,
+    ) {
+        let threading = self.threading;
+        direction(self).write_error(threading, entry, failure, kind);
+        self.note_room();
+    }
+
     /// Reports nothing from here on.
     pub fn silence(&mut self) {
-        self.tx.close(self.threading);
-        self.rx.close(self.threading);
+        self.with_each(Outbox::close);
         self.counters = BoundCounters::default();
     }
 
@@ -101,7 +191,7 @@ impl Reporter {
     #[inline(always)]
     pub fn transmitted(&mut self, ticket: Ticket) {
         if ticket.has_entry() {
-            self.tx.write(self.threading, ticket.completion(), NO_ADDRESS);
+            self.write(Self::tx, ticket.completion(), NO_ADDRESS);
         }
         self.count(ticket, Outcome::Success);
     }
@@ -111,7 +201,7 @@ impl Reporter {
         if ticket.flags != 0 {
             let injected = ticket.flags & Ticket::INJECTED != 0;
             let kind = if injected { ErrorKind::Inject } else { ErrorKind::Operation };
-            self.tx.write_error(self.threading, ticket.completion(), failure, kind);
+            self.write_error(Self::tx, ticket.completion(), failure, kind);
         }
         self.count(ticket, Outcome::Error);
     }
@@ -119,11 +209,14 @@ impl Reporter {
     /// The source of a receive's entry, if all there is to its report is to keep that entry.
     #[inline(always)]
     pub fn plain_source(&self, ticket: Ticket, peers: &Peers, peer: Source) -> Option<fi_addr_t> {
-        if ticket.flags & (Ticket::ENTRY | Ticket::COUNTED) != Ticket::ENTRY || !self.rx.can_keep()
-        {
+        if !ticket.is_plain() || !self.outboxes[0].can_keep() {
             return None;
         }
-        if self.naming == Naming::Nothing { Some(NO_ADDRESS) } else { peers.cached_source(peer) }
+        if self.naming == Naming::Nothing {
+            return Some(NO_ADDRESS);
+        }
+        std::hint::cold_path();
+        peers.cached_source(peer)
     }
 
     fn source(&self, peers: &mut Peers, peer: Source) -> fi_addr_t {
@@ -138,9 +231,9 @@ impl Reporter {
             if self.naming == Naming::SourceOrError && !peers.is_in_av(peer) {
                 let stranger = ErrorKind::Stranger(Address::Sock(peers.get(peer).name));
                 let failure = Failure::new(Error::ADDRNOTAVAIL, UNKNOWN_SOURCE);
-                self.rx.write_error(self.threading, entry, failure, stranger);
+                self.write_error(Self::rx, entry, failure, stranger);
             } else {
-                self.rx.write(self.threading, entry, source);
+                self.write(Self::rx, entry, source);
             }
         }
         self.count(ticket, Outcome::Success);
@@ -148,12 +241,13 @@ impl Reporter {
 
     /// The answer to a peek or a discard, which is no receive, so no counter hears of it.
     pub fn found(&mut self, entry: Completion, peers: &mut Peers, peer: Source) {
-        self.rx.write(self.threading, entry, self.source(peers, peer));
+        let source = self.source(peers, peer);
+        self.write(Self::rx, entry, source);
     }
 
     #[cold]
     pub fn receive_failed(&mut self, ticket: Ticket, entry: Completion, failure: Failure) {
-        self.rx.write_error(self.threading, entry, failure, ErrorKind::Operation);
+        self.write_error(Self::rx, entry, failure, ErrorKind::Operation);
         self.count(ticket, Outcome::Error);
     }
 

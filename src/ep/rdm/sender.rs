@@ -157,7 +157,8 @@ pub struct Sender {
     tail: u32,
     reads: u32,
     blocks: VecDeque<Block>,
-    connection: u32,
+    /// The `wr_id` of the request with sequence number zero.
+    first_id: u64,
 }
 
 impl Sender {
@@ -171,12 +172,12 @@ impl Sender {
             tail: 0,
             reads: 0,
             blocks: VecDeque::new(),
-            connection: 0,
+            first_id: 0,
         }
     }
 
     pub fn attach(&mut self, connection: u32, pair: QueuePair) -> &mut QueuePair {
-        self.connection = connection;
+        self.first_id = WorkId::Send { connection, sequence: 0 }.encode();
         self.pair.insert(pair)
     }
 
@@ -220,6 +221,19 @@ impl Sender {
         self.head == 0 || self.ring[self.head.wrapping_sub(1) as usize % RING].is_read()
     }
 
+    /// The ticket of a request that has nothing else to it.
+    #[inline(always)]
+    pub fn plain_ticket(&self, sequence: u32) -> Option<Ticket> {
+        let sent = &self.ring[sequence as usize % RING];
+        (sent.role == Role::Whole && !sent.has_block).then(|| sent.ticket())
+    }
+
+    /// Retires a request of an open connection, and the unsignalled ones before it.
+    #[inline(always)]
+    pub fn retire_through(&mut self, sequence: u32) {
+        self.tail = sequence.wrapping_add(1);
+    }
+
     /// Retires a request, and the unsignalled ones before it. A driver that flushes out of order
     /// names some that are retired already.
     #[inline(always)]
@@ -249,7 +263,7 @@ impl Sender {
     fn prepare(&mut self, sent: Sent) -> (u64, u32) {
         self.ring[self.head as usize % RING] = sent;
         let signal = sent.needs_signal() || self.head.is_multiple_of(SIGNAL_INTERVAL);
-        let id = WorkId::Send { connection: self.connection, sequence: self.head }.encode();
+        let id = self.first_id | u64::from(self.head);
         (id, if signal { sys::IBV_SEND_SIGNALED } else { 0 })
     }
 
@@ -265,9 +279,12 @@ impl Sender {
         let (id, flags) = self.prepare(Sent::whole(ticket));
         let Some(pair) = &mut self.pair else { return false };
         let work = Work { id, flags, ..work(Verb::Send, None) };
-        let posted = pair.sender.post_inline(inline, work, header.as_bytes(), payload).is_ok();
-        self.head = self.head.wrapping_add(posted.into());
-        posted
+        if !pair.sender.post_inline(inline, work, header.as_bytes(), payload).is_ok() {
+            std::hint::cold_path();
+            return false;
+        }
+        self.head = self.head.wrapping_add(1);
+        true
     }
 
     #[inline(always)]

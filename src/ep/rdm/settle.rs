@@ -24,10 +24,18 @@ impl Engine {
         own
     }
 
-    pub fn send_failed(&mut self, index: u32, sequence: u32, wc: &Wc) {
+    /// Deals with the completion of a send, a read or a write.
+    #[inline(always)]
+    pub fn sent(&mut self, index: u32, sequence: u32, wc: &Wc) {
         if wc.status == sys::IBV_WC_SUCCESS {
-            return;
+            let sent = self.connections[index].sender.retire(sequence);
+            return sent.into_iter().for_each(|sent| self.conclude(index, sent, None));
         }
+        self.send_failed(index, sequence, wc);
+    }
+
+    #[cold]
+    fn send_failed(&mut self, index: u32, sequence: u32, wc: &Wc) {
         let own = self.blame(index, wc);
         // Some devices flush unsignalled requests that they have delivered.
         let telling = own.is_some() || !self.supplies.abilities.flushes_delivered_sends;

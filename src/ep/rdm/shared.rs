@@ -1,15 +1,18 @@
 //! The engine under its lock, as the program's calls, its CQs and counters, and the thread share it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::engine::Engine;
 use crate::base::error::{Error, Result};
 use crate::base::lock::{Guard, Level, Lock, Threading};
 use crate::base::log::refuse;
 use crate::ffi::os::wait::{Wait, Watch};
 use crate::object::cq::Cq;
-use crate::object::cq::outbox::Take;
+use crate::object::cq::outbox::Outbox;
+use crate::object::cq::output::Output;
 use crate::object::progress::ProgressSource;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub struct Shared {
     /// `None` unless the endpoint is enabled.
@@ -25,6 +28,26 @@ impl Shared {
     #[inline(always)]
     pub fn try_enter<M: Threading>(&self, threading: M) -> Option<Guard<'_, Option<Engine>, M>> {
         self.engine.try_enter(threading)
+    }
+
+    /// The fast path of a read of `cq`, which drives nothing else. It says how many entries there were,
+    /// or leaves the read to the CQ. It cannot panic.
+    #[inline(always)]
+    pub fn read(&self, threading: impl Threading, cq: &Cq, out: impl Output) -> Option<usize> {
+        self.called.store(true, Relaxed);
+        let mut engine = self.try_enter(threading)?;
+        let engine = engine.as_mut()?;
+        // The device can wait while there is something to read.
+        if engine.reporter.outbox_of(cq).is_empty() {
+            match engine.try_poll()? {
+                0 => return cq.has_only_outboxes().then_some(0),
+                count => consume(engine, threading.level(), count)?,
+            }
+        }
+        if !cq.has_only_outboxes() {
+            return None;
+        }
+        Some(engine.reporter.outbox_of(cq).hand_over(out))
     }
 
     pub(super) fn with<T>(
@@ -54,43 +77,40 @@ impl Shared {
     }
 }
 
+/// [`Engine::consume`] for a caller that has no guard against panics.
+#[inline(always)]
+fn consume(engine: &mut Engine, threading: Level, count: usize) -> Option<()> {
+    engine.reporter.threading = threading;
+    catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || engine.consume(count),
+    ))
+    .map_err(std::mem::forget)
+    .ok()
+}
+
 impl ProgressSource for Shared {
     fn progress(&self, threading: Level) {
         self.called.store(true, Relaxed);
         if let Some(engine) = &mut *self.engine.enter(threading) {
             engine.reporter.threading = threading;
             engine.progress();
-            engine.reporter.tx.flush(threading);
-            engine.reporter.rx.flush(threading);
+            engine.reporter.with_each(Outbox::flush);
         }
     }
 
-    fn read(&self, threading: Level, cq: &Cq, take: Take<'_>) {
-        self.called.store(true, Relaxed);
-        if let Some(engine) = &mut *self.engine.enter(threading) {
-            engine.reporter.threading = threading;
-            // The device can wait while there is something to read.
-            if !engine.reporter.rx.has_entries_for(cq)
-                && !engine.progress()
-                && !engine.reporter.tx.has_entries_for(cq)
-            {
-                return;
-            }
-            engine.reporter.rx.hand_over(cq, take);
-            engine.reporter.tx.hand_over(cq, take);
-        }
+    fn rdm_address(&self) -> usize {
+        std::ptr::from_ref(self) as usize
     }
 
     fn arm(&self, threading: Level, _: &Wait) -> Result<()> {
         self.call(threading, |engine| {
-            let armed = if engine.queues.has_failed() {
-                Ok(engine.break_down())
-            } else {
-                engine.queues.arm()
-            };
+            if engine.queues.has_failed() {
+                engine.break_down();
+            }
+            let armed = if engine.broken { Ok(()) } else { engine.queues.arm() };
             engine.drain();
-            engine.reporter.tx.arm(threading);
-            engine.reporter.rx.arm(threading);
+            engine.reporter.with_each(Outbox::arm);
             armed
         })
     }

@@ -42,7 +42,18 @@ impl Buffer {
     /// Copies as much of `bytes` into it as fits.
     #[inline(always)]
     pub fn write(self, bytes: &[u8]) {
-        self.copy_from(Span::of(bytes));
+        // A call would cost more than the copy of a word or two.
+        if (8..=16).contains(&bytes.len()) && self.len >= bytes.len() && !self.is_null() {
+            for at in [0, bytes.len() - 8] {
+                // SAFETY: it is valid, as `new` demands, and both have eight bytes from `at`.
+                unsafe {
+                    std::ptr::copy(bytes.as_ptr().add(at), (self.address + at) as *mut u8, 8)
+                };
+            }
+        } else {
+            std::hint::cold_path();
+            self.copy_from(Span::of(bytes));
+        }
     }
 
     /// Copies as much of it into `out` as fits.

@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::ffi::c_void;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::Status;
 use super::buffer::{MAX_SGES, Span};
+use super::pool::Block;
 use super::qp::{Qp, Srq};
 use crate::base::error::{Error, Result};
 use crate::base::stable::Stable;
@@ -33,7 +34,7 @@ struct Prebuilt {
     sges: [sys::ibv_sge; 3],
 }
 
-thread_safe!(RecvPoster);
+thread_safe!(RecvPoster, BlockReceives);
 
 impl RecvPoster {
     pub fn of_qp(qp: &Arc<Qp>) -> Result<Self> {
@@ -93,6 +94,64 @@ impl RecvPoster {
         let mut request = sys::ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list, num_sge };
         // SAFETY: as in `post_prepared`.
         Status(unsafe { (self.post)(self.raw, &mut request, &mut self.refused) })
+    }
+}
+
+/// Blocks that stay on a receive queue. Each has its own request, and those that are to be posted
+/// again are chained, so a batch of packets costs one call and one doorbell.
+#[derive(Default)]
+pub struct BlockReceives {
+    /// `None` where there is no such queue, and so no block.
+    poster: Option<RecvPoster>,
+    blocks: Vec<(Option<Block>, Stable<Prebuilt>)>,
+    chain: Option<NonNull<sys::ibv_recv_wr>>,
+}
+
+impl BlockReceives {
+    pub fn new(poster: RecvPoster) -> Self {
+        Self { poster: Some(poster), ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// Adds a block to the chain. Its `wr_id` is `base` plus its index.
+    pub fn add(&mut self, block: Block, base: u64) -> Result<()> {
+        self.blocks.try_reserve(1)?;
+        let mut prebuilt = Stable::new(Prebuilt::default());
+        let (Prebuilt { request, sges }, index) = (&mut *prebuilt, self.len());
+        sges[0] = block.span().sge();
+        (request.wr_id, request.sg_list, request.num_sge) =
+            (base + index as u64, sges.as_mut_ptr(), 1);
+        self.blocks.push((Some(block), prebuilt));
+        self.recycle(index, |_| Some(()));
+        Ok(())
+    }
+
+    /// Shows `read` a block that has completed, and chains it unless that gives `None`.
+    #[inline(always)]
+    pub fn recycle(&mut self, index: usize, read: impl FnOnce(&[u8]) -> Option<()>) -> Option<()> {
+        let (block, prebuilt) = self.blocks.get_mut(index)?;
+        read(block.as_ref()?)?;
+        prebuilt.request.next = self.chain.map_or(ptr::null_mut(), NonNull::as_ptr);
+        self.chain = Some(NonNull::from(&mut prebuilt.request));
+        Some(())
+    }
+
+    /// Lends a block that has completed, for as long as `place` leaves it.
+    #[inline(always)]
+    pub fn place(&mut self, index: usize) -> Option<&mut Option<Block>> {
+        self.blocks.get_mut(index).map(|slot| &mut slot.0)
+    }
+
+    #[inline(always)]
+    pub fn post_chain(&mut self) -> Status {
+        let (Some(first), Some(poster)) = (self.chain.take(), &mut self.poster) else {
+            return Status(0);
+        };
+        // SAFETY: the queue is open, and the requests and their blocks are this value's.
+        Status(unsafe { (poster.post)(poster.raw, first.as_ptr(), &mut poster.refused) })
     }
 }
 

@@ -39,7 +39,7 @@ pub struct Cq {
     /// First, so that they go before the channel.
     _watches: Vec<Watch>,
     state: Lock<State>,
-    driven: Arc<ProgressSet>,
+    pub driven: Arc<ProgressSet>,
     /// The backlog admitted nothing more when a writer last looked.
     congested: AtomicBool,
     /// It has no backlog and no work queues, so a read need not enter `state`. Only a read sets it.

@@ -11,16 +11,13 @@ use super::Cq;
 use super::output::Output;
 use super::writer::{CqWriter, ErrorKind};
 use crate::base::alloc::try_box;
-use crate::base::error::{Error, Result};
-use crate::base::lock::{Level, Threading};
+use crate::base::error::Result;
+use crate::base::lock::Level;
 use crate::ffi::sys::fi_addr_t;
 use crate::transport::completion::{Completion, Failure};
 
 /// An entry and its source.
-pub type Ready = (Completion, fi_addr_t);
-
-/// Copies entries to the program's buffer, and says how many fitted.
-pub type Take<'a> = &'a mut dyn FnMut(&[Ready]) -> usize;
+type Ready = (Completion, fi_addr_t);
 
 pub struct Outbox {
     /// The entries from `head` to `tail` wait. There is one for every `u8`, so no index is checked.
@@ -29,8 +26,6 @@ pub struct Outbox {
     tail: u8,
     /// How far `tail` may go. It is zero while a thread may be asleep, so that the next entry wakes it.
     limit: u8,
-    /// What [`Self::has_room`] last found.
-    had_room: bool,
     /// The address of its CQ. Without one it is zero, and entries are dropped.
     cq: usize,
     writer: Option<CqWriter>,
@@ -44,21 +39,14 @@ impl Outbox {
             head: 0,
             tail: 0,
             limit: u8::MAX,
-            had_room: true,
             cq: cq.map_or(0, |cq| Arc::as_ptr(cq).addr()),
             writer: cq.map(|cq| CqWriter::new(cq, endpoint)).transpose()?,
         })
     }
 
     /// Whether more operations may be posted. There is always room for those that have been.
-    pub fn has_room(&mut self) -> bool {
-        self.had_room = self.writer.as_ref().is_none_or(CqWriter::has_room);
-        self.had_room
-    }
-
-    #[inline(always)]
-    pub fn had_room(&self) -> bool {
-        self.had_room
+    pub fn has_room(&self) -> bool {
+        self.writer.as_ref().is_none_or(CqWriter::has_room)
     }
 
     #[inline(always)]
@@ -73,13 +61,10 @@ impl Outbox {
         self.tail = self.tail.wrapping_add(1);
     }
 
-    #[inline(always)]
-    pub fn write(&mut self, threading: Level, completion: Completion, source: fi_addr_t) {
-        let kept = self.can_keep();
+    /// Adds an entry that it cannot keep.
+    pub fn write_through(&mut self, threading: Level, completion: Completion, source: fi_addr_t) {
         self.keep(completion, source);
-        if !kept {
-            self.flush_all(threading);
-        }
+        self.flush_all(threading);
     }
 
     #[cold]
@@ -94,7 +79,6 @@ impl Outbox {
         self.writer
             .iter()
             .for_each(|writer| writer.write_error(threading, completion, failure, kind));
-        self.has_room();
     }
 
     /// Moves the entries to the backlog.
@@ -116,7 +100,6 @@ impl Outbox {
         }
         // That has woken every sleeper, and each arms again before it goes back to sleep.
         (self.head, self.tail, self.limit) = (0, 0, u8::MAX);
-        self.has_room();
     }
 
     /// Gets ready for a thread to sleep on the CQ.
@@ -132,40 +115,39 @@ impl Outbox {
     }
 
     #[inline(always)]
-    pub fn has_entries_for(&self, cq: &Cq) -> bool {
-        self.head != self.tail && self.cq == std::ptr::from_ref(cq).addr()
+    pub fn is_of(&self, cq: &Cq) -> bool {
+        self.cq == std::ptr::from_ref(cq).addr()
     }
 
-    /// Lets a read of `cq` take what is here for it, unless the backlog has older entries.
     #[inline(always)]
-    pub fn hand_over(&mut self, cq: &Cq, take: Take<'_>) {
-        if self.has_entries_for(cq) && cq.only_driven.load(Relaxed) {
-            self.head += take(&self.entries[self.head.into()..self.tail.into()]) as u8;
-            if self.head == self.tail {
-                (self.head, self.tail) = (0, 0);
-            }
+    pub fn is_empty(&self) -> bool {
+        self.head == self.tail
+    }
+
+    /// Moves as many entries as fit to the program's buffer, and says how many that is.
+    #[inline(always)]
+    pub fn hand_over(&mut self, mut out: impl Output) -> usize {
+        let head = usize::from(self.head);
+        let mut end = usize::from(self.tail);
+        if end.wrapping_sub(head) <= out.room() {
+            (self.head, self.tail) = (0, 0);
+        } else {
+            std::hint::cold_path();
+            end = head + out.room();
+            self.head = end as u8;
         }
+        for &(completion, source) in self.entries.get(head..end).unwrap_or_default() {
+            // SAFETY: there is room for them all.
+            unsafe { out.push_unchecked(completion, source) };
+        }
+        end.wrapping_sub(head)
     }
 }
 
 impl Cq {
-    /// Reads from the outboxes of its one endpoint. `None` leaves the read to [`Self::read`].
+    /// Whether the outboxes of the endpoints that it drives hold all that there is to read.
     #[inline(always)]
-    pub fn read_outboxes(
-        &self,
-        threading: impl Threading,
-        mut out: impl Output,
-    ) -> Option<Result<usize>> {
-        let mut take = |ready: &[Ready]| {
-            let count = ready.len().min(out.room());
-            ready[..count].iter().for_each(|&(completion, source)| out.push(completion, source));
-            count
-        };
-        self.driven
-            .with_only(threading, |source| source.read(threading.level(), self, &mut take))?;
-        match out.written() {
-            0 => self.only_driven.load(Relaxed).then_some(Err(Error::AGAIN)),
-            written => Some(Ok(written)),
-        }
+    pub fn has_only_outboxes(&self) -> bool {
+        self.only_driven.load(Relaxed)
     }
 }

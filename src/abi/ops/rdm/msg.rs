@@ -12,15 +12,11 @@ use crate::base::lock::Fixed;
 use crate::ep::rdm::RecvCall;
 use crate::ffi::sys::{self, fi_addr_t, fid_ep};
 use crate::ffi::verbs::buffer::Buffer;
-use crate::transport::poller::chains_are_held;
 
 /// The one buffer of a call, if the CPU can simply copy it.
 #[inline(always)]
 fn plain(local: impl Local) -> Option<Buffer> {
-    local
-        .single()
-        .filter(|_| !chains_are_held())
-        .filter(|buffer| (!buffer.is_null() || buffer.len() == 0) && !buffer.is_device_memory())
+    local.single().filter(|buffer| !buffer.is_null() && !buffer.is_device_memory())
 }
 
 /// How a call is run. Nothing on the fast paths can panic, so they go without the guard.

@@ -10,6 +10,8 @@ mod rings;
 mod tests;
 mod unexpected;
 
+use std::collections::TryReserveError;
+
 pub use posted::Posted;
 pub use unexpected::Unexpected;
 
@@ -31,8 +33,13 @@ pub struct Selector {
 
 impl Selector {
     #[inline(always)]
+    fn matches_tag(&self, tag: u64) -> bool {
+        (self.tag ^ tag) & !self.ignore == 0
+    }
+
+    #[inline(always)]
     fn matches(&self, tag: u64, source: Source) -> bool {
-        (self.tag ^ tag) & !self.ignore == 0 && (self.source == ANY_SOURCE || self.source == source)
+        self.matches_tag(tag) && (self.source == ANY_SOURCE || self.source == source)
     }
 }
 
@@ -43,8 +50,8 @@ pub struct Matcher<R, M> {
 }
 
 impl<R: Copy + Default, M: Default> Matcher<R, M> {
-    pub fn new(directed: bool) -> Self {
-        Self { posted: Posted::new(), unexpected: Unexpected::new(directed) }
+    pub fn new() -> Self {
+        Self { posted: Posted::new(u64::MAX), unexpected: Unexpected::new() }
     }
 
     /// Whether receives with this mask are found by their hash.
@@ -53,11 +60,22 @@ impl<R: Copy + Default, M: Default> Matcher<R, M> {
         ignore & self.unexpected.hashed() == 0
     }
 
-    /// Learns a mask, if it is narrow enough. Without the memory for that, matching is only slower.
-    pub fn learn(&mut self, ignore: u64) {
-        let hashed = self.unexpected.hashed() & !ignore;
-        if !self.hashes(ignore) && hashed.count_zeros() <= MOST_UNHASHED_BITS {
-            let _ = self.posted.rehash(hashed).and_then(|()| self.unexpected.rehash(hashed));
+    /// Whether [`Self::learn`] has nothing to do.
+    #[inline(always)]
+    pub fn knows(&self, selector: Selector) -> bool {
+        self.hashes(selector.ignore) && self.unexpected.serves(selector)
+    }
+
+    /// Gets ready for receives like `selector`.
+    pub fn learn(&mut self, selector: Selector) -> Result<(), TryReserveError> {
+        let hashed = self.unexpected.hashed() & !selector.ignore;
+        if !self.hashes(selector.ignore) && hashed.count_zeros() <= MOST_UNHASHED_BITS {
+            self.posted.rehash(hashed)?;
+            self.unexpected.rehash(hashed, false)?;
         }
+        if !self.unexpected.serves(selector) {
+            self.unexpected.rehash(self.unexpected.hashed(), true)?;
+        }
+        Ok(())
     }
 }

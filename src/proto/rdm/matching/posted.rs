@@ -2,121 +2,178 @@
 
 use std::collections::TryReserveError;
 
-use super::rings::{Buckets, Rings, doubled, extend_to};
+use super::rings::{Buckets, doubled, extend_to};
 use super::{ANY_SOURCE, Selector, Source};
+
+/// No node has this index, so the bounds check of a node is also the test for a list's end.
+const END: u32 = u32::MAX;
 
 #[derive(Default)]
 struct Node<R> {
     selector: Selector,
-    /// Its place in the order of posting, or the next free node.
+    /// The next in its list, or the next free node.
+    next: u32,
     order: u64,
     receive: R,
 }
 
+#[derive(Clone, Copy)]
+struct List {
+    first: u32,
+    /// It means nothing while the list is empty.
+    last: u32,
+}
+
+/// Where a receive is. It holds until the next change.
+#[derive(Clone, Copy)]
+pub struct Place {
+    list: usize,
+    previous: u32,
+    index: u32,
+    next: u32,
+}
+
 /// A receive is in the bucket of its tag and source, or else in one list of masked receives. Each
 /// list is in the order of posting, so the match is the earliest of three first matches.
+///
+/// Nothing that the fast paths call can panic, since they run without a guard.
 pub struct Posted<R> {
     nodes: Vec<Node<R>>,
-    lists: Rings,
+    /// The buckets, then the masked receives.
+    lists: Vec<List>,
     buckets: Buckets,
-    free: usize,
+    free: u32,
     posts: u64,
     /// Some receive has named a source or had no bucket, so one list is not all there is to search.
     varied: bool,
 }
 
 impl<R: Copy + Default> Posted<R> {
-    pub(super) fn new() -> Self {
-        let (nodes, lists, buckets) = (Vec::new(), Rings::default(), Buckets::new(0, u64::MAX));
+    pub(super) fn new(hashed: u64) -> Self {
+        let (nodes, lists, buckets) = (Vec::new(), Vec::new(), Buckets::new(0, hashed));
         Self { nodes, lists, buckets, free: 0, posts: 0, varied: false }
-    }
-
-    fn masked(&self) -> usize {
-        self.nodes.len() + self.buckets.count()
-    }
-
-    #[inline(always)]
-    fn link(&mut self, index: usize, selector: Selector) {
-        let hashed = selector.ignore & self.buckets.hashed == 0;
-        let head =
-            if hashed { self.buckets.head(selector.tag, selector.source) } else { self.masked() };
-        if !hashed || selector.source != ANY_SOURCE {
-            self.varied = true;
-        }
-        self.lists.push(head, index);
-    }
-
-    #[inline(always)]
-    pub fn has_room(&self) -> bool {
-        self.free < self.nodes.len()
     }
 
     /// Makes room for one receive.
     pub fn reserve(&mut self) -> Result<(), TryReserveError> {
-        if self.has_room() {
-            Ok(())
+        if (self.free as usize) < self.nodes.len() {
+            return Ok(());
+        }
+        self.rebuild(doubled(self.nodes.len()), self.buckets.hashed)
+    }
+
+    /// `None` if there is no room.
+    #[inline(always)]
+    pub fn push(&mut self, selector: Selector, receive: R) -> Option<()> {
+        let index = self.free;
+        let node = self.nodes.get_mut(index as usize)?;
+        self.free = node.next;
+        *node = Node { selector, next: END, order: self.posts, receive };
+        self.posts = self.posts.wrapping_add(1);
+        self.link(index, selector);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn link(&mut self, index: u32, Selector { tag, ignore, source }: Selector) -> Option<()> {
+        let mut list = self.buckets.of(tag, source);
+        if ignore & self.buckets.hashed != 0 {
+            std::hint::cold_path();
+            (list, self.varied) = (self.buckets.count(), true);
+        } else if source != ANY_SOURCE {
+            self.varied = true;
+        }
+        let list = self.lists.get_mut(list)?;
+        let last = std::mem::replace(&mut list.last, index);
+        *if list.first == END {
+            &mut list.first
         } else {
-            self.rebuild(doubled(self.nodes.len()), self.buckets.hashed)
+            &mut self.nodes.get_mut(last as usize)?.next
+        } = index;
+        Some(())
+    }
+
+    /// The first node of a list that `wanted` picks.
+    #[inline(always)]
+    fn first(&self, list: usize, wanted: impl Fn(&Node<R>) -> bool) -> Option<(Place, &Node<R>)> {
+        let (mut previous, mut index) = (END, self.lists.get(list)?.first);
+        loop {
+            let node = self.nodes.get(index as usize)?;
+            if wanted(node) {
+                return Some((Place { list, previous, index, next: node.next }, node));
+            }
+            (previous, index) = (index, node.next);
         }
     }
 
-    /// There must be room.
+    /// Whether [`Self::find_undirected`] is enough.
     #[inline(always)]
-    pub fn push(&mut self, selector: Selector, receive: R) {
-        let index = self.free;
-        let Some(node) = self.nodes.get_mut(index) else { return };
-        self.free = node.order as usize;
-        *node = Node { selector, order: self.posts, receive };
-        self.posts += 1;
-        self.link(index, selector);
+    pub fn is_undirected(&self) -> bool {
+        !self.varied
     }
 
-    /// The earliest receive that takes a message, with its index.
+    /// As [`Self::find`], while every receive has been for any source and has had a bucket.
     #[inline(always)]
-    pub fn find(&self, tag: u64, source: Source) -> Option<(usize, &R)> {
-        let takes = |node: &Node<R>| node.selector.matches(tag, source);
-        let mut found = self.lists.find(self.buckets.head(tag, ANY_SOURCE), &self.nodes, takes);
-        if self.varied {
-            for head in [self.buckets.head(tag, source), self.masked()] {
-                if let Some(other) = self.lists.find(head, &self.nodes, takes)
-                    && found.is_none_or(|found| other.1.order < found.1.order)
-                {
-                    found = Some(other);
-                }
+    pub fn find_undirected(&self, tag: u64) -> Option<(Place, &R)> {
+        let found =
+            self.first(self.buckets.of(tag, ANY_SOURCE), |node| node.selector.matches_tag(tag));
+        found.map(|(place, node)| (place, &node.receive))
+    }
+
+    /// The earliest receive that takes a message.
+    #[inline(always)]
+    pub fn find(&self, tag: u64, source: Source) -> Option<(Place, &R)> {
+        if self.is_undirected() {
+            return self.find_undirected(tag);
+        }
+        let mut found: Option<(Place, &Node<R>)> = None;
+        for list in
+            [self.buckets.of(tag, source), self.buckets.of(tag, ANY_SOURCE), self.buckets.count()]
+        {
+            if let Some(other) = self.first(list, |node| node.selector.matches(tag, source))
+                && found.is_none_or(|found| other.1.order < found.1.order)
+            {
+                found = Some(other);
             }
         }
-        found.map(|(index, node)| (index, &node.receive))
+        found.map(|(place, node)| (place, &node.receive))
     }
 
     #[inline(always)]
-    pub fn get(&self, index: usize) -> R {
-        self.nodes[index].receive
-    }
-
-    #[inline(always)]
-    pub fn remove(&mut self, index: usize) {
-        self.nodes[index].order = std::mem::replace(&mut self.free, index) as u64;
-        self.lists.remove(index);
-    }
-
-    fn indices(&self) -> impl Iterator<Item = usize> {
-        let items = self.nodes.len();
-        (items..=self.masked()).flat_map(move |head| self.lists.iter(head, items))
+    pub fn remove(&mut self, Place { list, previous, index, next }: Place) -> Option<()> {
+        self.nodes.get_mut(index as usize)?.next = std::mem::replace(&mut self.free, index);
+        let list = self.lists.get_mut(list)?;
+        if previous == END {
+            list.first = next;
+        } else {
+            self.nodes.get_mut(previous as usize)?.next = next;
+            list.last = if next == END { previous } else { list.last };
+        }
+        Some(())
     }
 
     /// The earliest receive that `wanted` picks. This visits them all.
-    pub fn search(&self, wanted: impl Fn(&R) -> bool) -> Option<usize> {
-        let picked = self.indices().filter(|&index| wanted(&self.nodes[index].receive));
-        picked.min_by_key(|&index| self.nodes[index].order)
+    pub fn search(&self, wanted: impl Fn(&R) -> bool) -> Option<(Place, &R)> {
+        let firsts =
+            (0..self.lists.len()).filter_map(|list| self.first(list, |node| wanted(&node.receive)));
+        firsts.min_by_key(|found| found.1.order).map(|(place, node)| (place, &node.receive))
+    }
+
+    fn indices(&self) -> impl Iterator<Item = u32> {
+        let valid = |index: u32| (index != END).then_some(index);
+        let after = move |&index: &u32| valid(self.nodes[index as usize].next);
+        self.lists.iter().flat_map(move |list| std::iter::successors(valid(list.first), after))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Source, R)> {
-        self.indices().map(|index| (self.nodes[index].selector.source, self.get(index)))
+        self.indices()
+            .map(|index| &self.nodes[index as usize])
+            .map(|node| (node.selector.source, node.receive))
     }
 
     /// Removes every receive, and returns them.
     pub fn take_all(&mut self) -> Self {
-        std::mem::replace(self, Self::new())
+        std::mem::replace(self, Self::new(self.buckets.hashed))
     }
 
     pub(super) fn rehash(&mut self, hashed: u64) -> Result<(), TryReserveError> {
@@ -125,16 +182,19 @@ impl<R: Copy + Default> Posted<R> {
 
     #[cold]
     fn rebuild(&mut self, items: usize, hashed: u64) -> Result<(), TryReserveError> {
-        let mut waiting = Vec::new();
+        let (mut waiting, mut lists, buckets) =
+            (Vec::new(), Vec::new(), Buckets::new(items, hashed));
         waiting.try_reserve_exact(self.nodes.len())?;
         waiting.extend(self.indices());
-        waiting.sort_unstable_by_key(|&index| self.nodes[index].order);
-        let buckets = Buckets::new(items, hashed);
-        let lists = Rings::new(items, buckets.count() + 1)?;
+        waiting.sort_unstable_by_key(|&index| self.nodes[index as usize].order);
+        extend_to(&mut lists, buckets.count() + 1, |_| List { first: END, last: END })?;
         // The free list ends at the old length, which is where the new nodes carry it on.
-        extend_to(&mut self.nodes, items, |at| Node { order: at as u64 + 1, ..Node::default() })?;
+        extend_to(&mut self.nodes, items, |at| Node { next: at as u32 + 1, ..Node::default() })?;
         (self.lists, self.buckets) = (lists, buckets);
-        waiting.into_iter().for_each(|index| self.link(index, self.nodes[index].selector));
+        for index in waiting {
+            self.nodes[index as usize].next = END;
+            self.link(index, self.nodes[index as usize].selector);
+        }
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The lists and the hash that both halves of a matcher are built from.
+//! The lists and the hash that a matcher is built from.
 
 use std::collections::TryReserveError;
 
@@ -87,7 +87,7 @@ impl Rings {
     }
 }
 
-/// Spreads tags and sources over two heads for each item.
+/// Spreads tags and sources over two buckets for each item.
 #[derive(Clone, Copy)]
 pub struct Buckets {
     /// The bits of a tag that are hashed. A receive that ignores any of them has no bucket.
@@ -106,12 +106,18 @@ impl Buckets {
         1 << (u64::BITS - self.shift)
     }
 
+    /// The head of a bucket in [`Rings`].
     #[inline(always)]
     pub fn head(self, tag: u64, source: Source) -> usize {
+        self.items.wrapping_add(self.of(tag, source))
+    }
+
+    #[inline(always)]
+    pub fn of(self, tag: u64, source: Source) -> usize {
         // 2^64 over the golden ratio spaces consecutive numbers evenly, wherever their bits lie.
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
         let key = (tag & self.hashed) ^ u64::from(!source).wrapping_mul(GOLDEN);
-        self.items + (key.wrapping_mul(GOLDEN) >> self.shift) as usize
+        key.wrapping_mul(GOLDEN).wrapping_shr(self.shift) as usize
     }
 }
 

@@ -49,15 +49,15 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn it_pairs_what_plain_lists_pair(steps in steps(), directed: bool) {
-        let mut matcher = Matcher::<usize, usize>::new(directed);
+    fn it_pairs_what_plain_lists_pair(steps in steps()) {
+        let mut matcher = Matcher::<usize, usize>::new();
         let (mut receives, mut messages, mut claimed) = (Vec::new(), Vec::new(), Vec::new());
         for (number, step) in steps.into_iter().enumerate() {
             match step {
                 Step::Post(selector) | Step::Claim(selector) => {
-                    matcher.learn(selector.ignore);
+                    matcher.learn(selector).unwrap();
                     let expected = remove_first(&mut messages, |&(_, (tag, source))| takes(selector, tag, source));
-                    let found = matcher.unexpected.find(selector);
+                    let found = matcher.unexpected.find(selector).map(|found| found.0);
                     prop_assert_eq!(found.map(|index| *matcher.unexpected.get(index).1), expected);
                     found.inspect(|&index| matcher.unexpected.claim(index));
                     match (step, found) {
@@ -65,28 +65,31 @@ proptest! {
                         (_, Some(index)) => matcher.unexpected.release(index),
                         (_, None) => {
                             matcher.posted.reserve().unwrap();
-                            matcher.posted.push(selector, number);
+                            matcher.posted.push(selector, number).unwrap();
                             receives.push((number, selector));
                         }
                     }
                 }
                 Step::Arrive(tag, source) => {
                     let expected = remove_first(&mut receives, |&(_, selector)| takes(selector, tag, source));
-                    let found = matcher.posted.find(tag, source).map(|found| found.0);
-                    prop_assert_eq!(found.map(|index| matcher.posted.get(index)), expected);
+                    let (found, number_found) = matcher.posted.find(tag, source).map(|(place, &own)| (place, own)).unzip();
+                    prop_assert_eq!(number_found, expected);
                     if let Some(index) = found {
                         matcher.posted.remove(index);
                     } else {
-                        *matcher.unexpected.vacancy().unwrap() = number;
-                        matcher.unexpected.push(tag, source);
+                        matcher.unexpected.reserve().unwrap();
+                        matcher.unexpected.push(tag, source, |old| {
+                            *old = number;
+                            Some(())
+                        }).unwrap();
                         messages.push((number, (tag, source)));
                     }
                 }
                 Step::Cancel(from) => {
                     let expected = remove_first(&mut receives, |&(number, _)| number >= from);
-                    let found = matcher.posted.search(|&number| number >= from);
-                    prop_assert_eq!(found.map(|index| matcher.posted.get(index)), expected);
-                    found.inspect(|&index| matcher.posted.remove(index));
+                    let (found, number_found) = matcher.posted.search(|&number| number >= from).map(|(place, &own)| (place, own)).unzip();
+                    prop_assert_eq!(number_found, expected);
+                    found.inspect(|&place| matcher.posted.remove(place).unwrap());
                 }
             }
         }
@@ -100,9 +103,9 @@ proptest! {
 
 #[test]
 fn a_few_ignored_bits_are_learnt_and_a_wide_mask_is_not() {
-    let mut matcher = Matcher::<(), ()>::new(false);
+    let mut matcher = Matcher::<(), ()>::new();
     for mask in [0xf << 32, u64::from(u32::MAX)] {
-        matcher.learn(mask);
+        matcher.learn(Selector { ignore: mask, ..Selector::default() }).unwrap();
     }
     assert!(matcher.hashes(0x3 << 32));
     assert!(!matcher.hashes(1));

@@ -9,81 +9,102 @@ use super::{ANY_SOURCE, Selector, Source};
 struct Node<M> {
     tag: u64,
     source: Source,
-    next_free: u32,
+    /// Its place in the order of arrival, or the next free node.
+    order: u64,
     message: M,
 }
 
-/// A message is in three lists, each in the order of arrival: that of all, the bucket of its tag,
-/// and the bucket of its tag and source. Its index stays the same until it is released, and its
+/// The lists that only masked and directed receives need, and that wait for the first of them.
+struct Extras {
+    arrivals: Rings,
+    by_source: Rings,
+}
+
+/// A message is in the bucket of its tag, and perhaps in the list of all and the bucket of its tag and
+/// source. Each is in the order of arrival. Its index stays the same until it is released, and its
 /// node keeps the `M`, so that the next message can reuse whatever that has allocated.
 pub struct Unexpected<M> {
     nodes: Vec<Node<M>>,
-    arrivals: Rings,
     by_tag: Rings,
-    /// Only an endpoint with directed receives pays for it.
-    by_source: Option<Rings>,
+    extras: Option<Extras>,
     buckets: Buckets,
     free: usize,
-    queued: usize,
+    /// Both wrap. They are equal when no message is queued.
+    pushes: u64,
+    claims: u64,
 }
 
 impl<M: Default> Unexpected<M> {
-    pub(super) fn new(directed: bool) -> Self {
-        Self {
-            nodes: Vec::new(),
-            arrivals: Rings::default(),
-            by_tag: Rings::default(),
-            by_source: directed.then(Rings::default),
-            buckets: Buckets::new(0, u64::MAX),
-            free: 0,
-            queued: 0,
-        }
+    pub(super) fn new() -> Self {
+        let (nodes, by_tag, buckets) = (Vec::new(), Rings::default(), Buckets::new(0, u64::MAX));
+        Self { nodes, by_tag, extras: None, buckets, free: 0, pushes: 0, claims: 0 }
     }
 
-    /// The place of the next message, to fill before [`Self::push`].
-    #[inline(always)]
-    pub fn vacancy(&mut self) -> Result<&mut M, TryReserveError> {
-        if self.free >= self.nodes.len() {
-            self.rebuild(doubled(self.nodes.len()), self.buckets.hashed)?;
+    /// Makes room for one message.
+    pub fn reserve(&mut self) -> Result<(), TryReserveError> {
+        if self.free < self.nodes.len() {
+            return Ok(());
         }
-        Ok(&mut self.nodes[self.free].message)
+        self.rebuild(doubled(self.nodes.len()), self.buckets.hashed, self.extras.is_some())
     }
 
-    /// Queues the message in the vacancy, and returns its index.
+    /// Queues the message that `fill` writes over an old one, and returns its index. `None` if there
+    /// is no room, or if `fill` gives that.
     #[inline(always)]
-    pub fn push(&mut self, tag: u64, source: Source) -> usize {
+    pub fn push(
+        &mut self,
+        tag: u64,
+        source: Source,
+        fill: impl FnOnce(&mut M) -> Option<()>,
+    ) -> Option<usize> {
         let index = self.free;
-        let node = &mut self.nodes[index];
-        (node.tag, node.source, self.free) = (tag, source, node.next_free as usize);
-        self.queued += 1;
+        let node = self.nodes.get_mut(index)?;
+        fill(&mut node.message)?;
+        self.free = std::mem::replace(&mut node.order, self.pushes) as usize;
+        (node.tag, node.source) = (tag, source);
+        self.pushes = self.pushes.wrapping_add(1);
         self.link(index, tag, source);
-        index
+        Some(index)
     }
 
     #[inline(always)]
     fn link(&mut self, index: usize, tag: u64, source: Source) {
-        self.arrivals.push(self.nodes.len(), index);
         self.by_tag.push(self.buckets.head(tag, ANY_SOURCE), index);
-        if let Some(by_source) = &mut self.by_source {
+        if let Some(Extras { arrivals, by_source }) = &mut self.extras {
+            std::hint::cold_path();
+            arrivals.push(self.nodes.len(), index);
             by_source.push(self.buckets.head(tag, source), index);
         }
     }
 
-    /// The earliest message that a receive takes.
+    /// Whether [`Self::find`] has the list that suits a selector.
     #[inline(always)]
-    pub fn find(&self, selector: Selector) -> Option<usize> {
-        let (Selector { tag, ignore, source }, items) = (selector, self.nodes.len());
-        if self.queued == 0 {
-            return None;
-        }
-        let (lists, head) = match &self.by_source {
-            _ if ignore & self.buckets.hashed != 0 => (&self.arrivals, items),
-            Some(lists) if source != ANY_SOURCE => (lists, self.buckets.head(tag, source)),
+    pub(super) fn serves(&self, Selector { ignore, source, .. }: Selector) -> bool {
+        ignore & self.buckets.hashed == 0 && source == ANY_SOURCE || self.extras.is_some()
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.pushes == self.claims
+    }
+
+    /// The earliest message that a receive takes: its index, its source and itself. The matcher must
+    /// have learnt the selector.
+    #[inline(always)]
+    pub fn find(&self, selector: Selector) -> Option<(usize, Source, &M)> {
+        let Selector { tag, ignore, source } = selector;
+        let (lists, head) = match &self.extras {
+            Some(extras) if ignore & self.buckets.hashed != 0 => {
+                (&extras.arrivals, self.nodes.len())
+            }
+            Some(extras) if source != ANY_SOURCE => {
+                (&extras.by_source, self.buckets.head(tag, source))
+            }
             _ => (&self.by_tag, self.buckets.head(tag, ANY_SOURCE)),
         };
-        lists
-            .find(head, &self.nodes, |node| selector.matches(node.tag, node.source))
-            .map(|found| found.0)
+        let (index, node) =
+            lists.find(head, &self.nodes, |node| selector.matches(node.tag, node.source))?;
+        Some((index, node.source, &node.message))
     }
 
     pub fn get(&mut self, index: usize) -> (Source, &mut M) {
@@ -91,18 +112,14 @@ impl<M: Default> Unexpected<M> {
         (node.source, &mut node.message)
     }
 
-    #[inline(always)]
-    pub fn peek(&self, index: usize) -> Option<(Source, &M)> {
-        self.nodes.get(index).map(|node| (node.source, &node.message))
-    }
-
     /// Takes a message out of the queue, so that no receive finds it.
     #[inline(always)]
     pub fn claim(&mut self, index: usize) {
-        self.queued = self.queued.wrapping_sub(1);
-        self.arrivals.remove(index);
+        self.claims = self.claims.wrapping_add(1);
         self.by_tag.remove(index);
-        if let Some(by_source) = &mut self.by_source {
+        if let Some(Extras { arrivals, by_source }) = &mut self.extras {
+            std::hint::cold_path();
+            arrivals.remove(index);
             by_source.remove(index);
         }
     }
@@ -111,8 +128,7 @@ impl<M: Default> Unexpected<M> {
     #[inline(always)]
     pub fn release(&mut self, index: usize) {
         let Some(node) = self.nodes.get_mut(index) else { return };
-        (node.source, node.next_free) = (ANY_SOURCE, self.free as u32);
-        self.free = index;
+        (node.source, node.order) = (ANY_SOURCE, std::mem::replace(&mut self.free, index) as u64);
     }
 
     /// The source of each message, claimed or not.
@@ -125,22 +141,34 @@ impl<M: Default> Unexpected<M> {
         self.buckets.hashed
     }
 
-    pub(super) fn rehash(&mut self, hashed: u64) -> Result<(), TryReserveError> {
-        self.rebuild(self.nodes.len(), hashed)
+    pub(super) fn rehash(&mut self, hashed: u64, extras: bool) -> Result<(), TryReserveError> {
+        self.rebuild(self.nodes.len(), hashed, extras || self.extras.is_some())
     }
 
     #[cold]
-    fn rebuild(&mut self, items: usize, hashed: u64) -> Result<(), TryReserveError> {
-        let (before, buckets) = (self.nodes.len(), Buckets::new(items, hashed));
-        let (arrivals, by_tag) = (Rings::new(items, 1)?, Rings::new(items, buckets.count())?);
-        let by_source = self.by_source.as_ref().map(|_| Rings::new(items, buckets.count()));
-        let by_source = by_source.transpose()?;
+    fn rebuild(&mut self, items: usize, hashed: u64, extras: bool) -> Result<(), TryReserveError> {
+        let (before, mut waiting) = (self.nodes.len(), Vec::new());
+        waiting.try_reserve_exact(before)?;
+        waiting.extend(
+            (before..before + self.buckets.count()).flat_map(|head| self.by_tag.iter(head, before)),
+        );
+        waiting.sort_unstable_by_key(|&index| self.nodes[index].order);
+        let buckets = Buckets::new(items, hashed);
+        let (by_tag, rings) =
+            (Rings::new(items, buckets.count())?, |heads| Rings::new(items, heads));
+        let extras = if extras {
+            Some(Extras { arrivals: rings(1)?, by_source: rings(buckets.count())? })
+        } else {
+            None
+        };
         // The free list ends at the old length, which is where the new nodes carry it on.
-        let node = |at| Node { source: ANY_SOURCE, next_free: at as u32 + 1, ..Node::default() };
-        extend_to(&mut self.nodes, items, node)?;
-        let old = std::mem::replace(&mut self.arrivals, arrivals);
-        (self.by_tag, self.by_source, self.buckets) = (by_tag, by_source, buckets);
-        for index in old.iter(before, before) {
+        extend_to(&mut self.nodes, items, |at| Node {
+            source: ANY_SOURCE,
+            order: at as u64 + 1,
+            ..Node::default()
+        })?;
+        (self.by_tag, self.extras, self.buckets) = (by_tag, extras, buckets);
+        for index in waiting {
             self.link(index, self.nodes[index].tag, self.nodes[index].source);
         }
         Ok(())

@@ -192,17 +192,23 @@ impl ShortHeader {
         Self { flags: Self::MARK | envelope.flags, index, tag: envelope.tag, data: envelope.data }
     }
 
-    /// The envelope of a packet with this header and `len` bytes of payload, if it is one and has
-    /// no flags but its kind and those in `allowed`.
+    /// `flag::TAGGED` or `flag::MSG`, if it is such a header.
     #[inline(always)]
-    pub fn envelope(&self, len: usize, allowed: u32) -> Option<Envelope> {
-        let flags = self.flags ^ Self::MARK;
-        let tag = match flags & !allowed {
-            flag::TAGGED => self.tag,
-            flag::MSG => 0,
-            _ => return None,
-        };
-        Some(Envelope { flags, tag, data: self.data, len })
+    pub fn kind(&self) -> Option<u32> {
+        let kind = (self.flags ^ Self::MARK) & !(flag::DATA | flag::ACKNOWLEDGE);
+        matches!(kind, flag::TAGGED | flag::MSG).then_some(kind)
+    }
+
+    /// The envelope of a message of `len` bytes, if it is of `kind` and wants no acknowledgement.
+    #[inline(always)]
+    pub fn envelope_of(&self, kind: u32, len: usize) -> Option<Envelope> {
+        (self.flags & !flag::DATA == Self::MARK | kind).then(|| self.envelope(kind, len))
+    }
+
+    #[inline(always)]
+    fn envelope(&self, kind: u32, len: usize) -> Envelope {
+        let tag = if kind == flag::TAGGED { self.tag } else { 0 };
+        Envelope { flags: self.flags ^ Self::MARK, tag, data: self.data, len }
     }
 }
 
@@ -255,7 +261,7 @@ impl Packet {
     pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
         if *bytes.first()? != CONTROL_VERSION {
             let (header, payload) = ShortHeader::read_from_prefix(bytes).ok()?;
-            let envelope = header.envelope(payload.len(), flag::DATA | flag::ACKNOWLEDGE)?;
+            let envelope = header.envelope(header.kind()?, payload.len());
             return Some((Self::Eager(envelope), payload));
         }
         let (header, body) = Header::read_from_prefix(bytes).ok()?;
