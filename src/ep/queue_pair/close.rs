@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::{Enabled, Endpoint, Service};
 use crate::base::error::Error;
 use crate::base::lock::nap;
-use crate::base::log::log;
+use crate::base::log::{alert, log};
 use crate::ffi::sys;
 use crate::object::cq::handle::Outstanding;
 use crate::object::cq::in_use;
@@ -64,11 +64,12 @@ impl<S: Service> Endpoint<S> {
             let total = stalled.map_or(waited, |since| since.elapsed().max(waited));
             if total >= DRAIN.whole || waited - moved >= limit {
                 DRAIN.missed(Instant::now(), limit, waited);
-                log!(
-                    FI_LOG_WARN,
-                    FI_LOG_EP_CTRL,
-                    "cancelling sends that the peer did not take in {limit:?}"
-                );
+                let text = format_args!("cancelling sends that the peer did not take in {limit:?}");
+                match self.domain.under_rxm() {
+                    // Its program gets no entry for an inject, so nothing else would tell.
+                    true => alert(text),
+                    false => log!(FI_LOG_WARN, FI_LOG_EP_CTRL, "{text}"),
+                }
                 return true;
             }
             if waited - moved >= SLOW && !std::mem::replace(&mut others_noted, true) {
