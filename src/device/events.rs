@@ -33,8 +33,8 @@ pub trait QpWatcher: Send + Sync {
 pub struct AsyncEvents {
     context: Arc<Context>,
     failed: AtomicBool,
-    /// How many shared receive queues have failed.
-    failed_srqs: AtomicU32,
+    /// How many queues have stopped with work on them that the device may never complete.
+    stopped_queues: AtomicU32,
     last_read: Mutex<Instant>,
     qps: Mutex<FxHashMap<u32, Weak<dyn QpWatcher>>>,
     /// Everything that may be asleep on the descriptor, by address.
@@ -50,7 +50,7 @@ impl AsyncEvents {
         Ok(Arc::new(Self {
             context: Arc::clone(context),
             failed: AtomicBool::new(false),
-            failed_srqs: AtomicU32::new(0),
+            stopped_queues: AtomicU32::new(0),
             last_read: Mutex::new(Instant::now()),
             qps: Mutex::default(),
             waits: Mutex::default(),
@@ -67,9 +67,16 @@ impl AsyncEvents {
         self.failed.load(Ordering::Acquire)
     }
 
-    /// When this has changed, look for the queues that have failed.
-    pub fn failed_srqs(&self) -> u32 {
-        self.failed_srqs.load(Ordering::Acquire)
+    /// When this has changed, look for shared receive queues that have failed, and for iWARP QPs
+    /// whose stream has ended.
+    pub fn stopped_queues(&self) -> u32 {
+        self.stopped_queues.load(Ordering::Acquire)
+    }
+
+    /// Has every CQ look, even one whose reader is asleep.
+    pub fn note_stopped_queue(&self) {
+        self.stopped_queues.fetch_add(1, Ordering::SeqCst);
+        self.waits.lock().values().filter_map(Weak::upgrade).for_each(|wait| wait.ring());
     }
 
     #[inline(always)]
@@ -134,12 +141,7 @@ impl AsyncEvents {
                 }
                 AsyncEvent::SrqFailed => {
                     log!(FI_LOG_WARN, FI_LOG_DOMAIN, "a shared receive queue of {name} has failed");
-                    self.failed_srqs.fetch_add(1, Ordering::SeqCst);
-                    self.waits
-                        .lock()
-                        .values()
-                        .filter_map(Weak::upgrade)
-                        .for_each(|wait| wait.ring());
+                    self.note_stopped_queue();
                 }
                 AsyncEvent::Port { number, up: true } => {
                     log!(FI_LOG_INFO, FI_LOG_DOMAIN, "{name} port {number} is up");

@@ -31,14 +31,14 @@ pub struct State {
     pub stalled: FxHashMap<QueueIndex, (u32, Instant)>,
     /// The `err_data` that the last `fi_cq_readerr` lent out.
     pub lent: [u8; ERROR_DATA],
-    /// [`AsyncEvents::failed_srqs`] when it was last looked at.
-    failed_srqs: u32,
+    /// [`AsyncEvents::stopped_queues`] when it was last looked at.
+    stopped_queues: u32,
 }
 
 impl State {
     pub fn new(poller: Poller<Owner>, backlog: Backlog) -> Self {
-        let (idle, writers, channel, stalled, failed_srqs) = Default::default();
-        Self { idle, poller, backlog, writers, channel, stalled, lent: [0; _], failed_srqs }
+        let (idle, writers, channel, stalled, stopped_queues) = Default::default();
+        Self { idle, poller, backlog, writers, channel, stalled, lent: [0; _], stopped_queues }
     }
 
     pub fn refresh(&mut self) {
@@ -70,13 +70,19 @@ impl State {
         })
     }
 
-    /// Cancels what a failed device or shared receive queue will never complete.
+    /// Cancels what a failed device or a stopped queue will never complete.
     pub fn check_device(&mut self, threading: Level, monitor: &AsyncEvents) {
-        let failed_srqs = monitor.failed_srqs();
+        let stopped_queues = monitor.stopped_queues();
         if monitor.failed() {
             self.salvage(|poller, backlog| poller.abandon(threading, backlog));
-        } else if std::mem::replace(&mut self.failed_srqs, failed_srqs) != failed_srqs {
-            self.salvage(|poller, backlog| poller.abandon_failed_srqs(threading, backlog));
+        } else if std::mem::replace(&mut self.stopped_queues, stopped_queues) != stopped_queues {
+            let iwarp = monitor.context().is_iwarp();
+            let stopped = |owner: &Owner| {
+                iwarp && owner.connection.as_ref().is_some_and(|it| it.last_wqe_reached())
+            };
+            self.salvage(|poller, backlog| {
+                poller.abandon_stopped_queues(threading, backlog, stopped)
+            });
         }
     }
 

@@ -66,9 +66,17 @@ fn interpret(kind: u32, status: i32, data: &ConnectionData) -> Option<(Input, Fa
 impl Connection {
     pub(super) fn feed(&self, inner: &mut Inner, input: Input, failure: Failure) {
         let before = inner.state;
+        // Soft-iWARP can drop a stream and leave its QP ready, and never flushes what is posted
+        // once the QP has failed. So the QP is stopped here, and the CQs cancel what is left.
+        let stops = matches!(input, Input::Disconnected | Input::TransferFailed)
+            && inner.device.context().is_iwarp()
+            && inner.attached().is_ok_and(|it| it.qp.set_state(sys::IBV_QPS_ERR).is_ok());
         let perform = |action, failure: &Failure| self.perform(inner, action, failure);
         let state = run(before, input, failure, perform);
         inner.enter(state);
+        if stops && !self.last_wqe_reached.swap(true, Ordering::SeqCst) {
+            inner.device.note_stopped_queue();
+        }
     }
 
     fn perform(&self, inner: &mut Inner, action: Action, failure: &Failure) -> Result<()> {
@@ -111,10 +119,6 @@ impl Handler for Connection {
         let data = connection_data(private_data::unframe(&event.private_data));
         let Some((input, failure)) = interpret(event.kind, event.status, &data) else { return };
         inner.awaits_stream = false;
-        // Soft-iWARP can drop a stream and leave its QP ready, with the receives still on it.
-        if matches!(input, Input::Disconnected) && inner.device.context().is_iwarp() {
-            let _ = inner.attached().and_then(|attached| attached.qp.set_state(sys::IBV_QPS_ERR));
-        }
         // iWARP has no response step: the peer's data comes with the last event.
         if let (State::Connecting, Input::Response | Input::Established, Some(handshake)) =
             (inner.state, input, &mut inner.handshake)

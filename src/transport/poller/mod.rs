@@ -211,17 +211,31 @@ impl<O: Default> Poller<O> {
         (0..self.table.len()).for_each(|index| self.table.cancel(threading, sink, index, true));
     }
 
-    /// Ends the QPs of shared receive queues that have failed, and cancels those queues' receives.
-    pub fn abandon_failed_srqs(&mut self, threading: Level, sink: &mut impl CompletionSink<O>) {
-        // As above.
+    /// Cancels the work of QPs that have `stopped`, and of shared receive queues that have failed,
+    /// whose QPs it ends.
+    pub fn abandon_stopped_queues(
+        &mut self,
+        threading: Level,
+        sink: &mut impl CompletionSink<O>,
+        stopped: impl Fn(&O) -> bool,
+    ) {
+        // Chosen before the poll, which then finds all that they did complete.
+        let rows = 0..self.table.len();
+        let abandoned: Vec<_> = rows
+            .filter(|&index| match self.table.get(index) {
+                None | Some(Row { queue: Queue::Vacant, .. }) => false,
+                Some(Row { queue: Queue::Shared(shared), .. }) => shared.srq.has_failed(),
+                Some(Row { owner, .. }) => stopped(owner),
+            })
+            .collect();
+        self.ring_doorbells(threading, sink);
+        // A poll that fails leaves more to cancel, no less.
         let _ = self.collect(threading, sink, usize::MAX);
-        for index in 0..self.table.len() {
-            if let Some(Row { queue: Queue::Shared(shared), owner }) = self.table.get(index)
-                && shared.srq.has_failed()
-            {
-                sink.fault(owner, Fault::Receive);
-                self.table.cancel(threading, sink, index, true);
-            }
+        for index in abandoned {
+            let Some(Row { queue, owner }) = self.table.get(index) else { continue };
+            let broken = matches!(queue, Queue::Shared(_));
+            sink.fault(owner, Fault::Receive);
+            self.table.cancel(threading, sink, index, broken);
         }
     }
 }

@@ -151,7 +151,10 @@ static int modify_stream(struct qp *qp, const struct ibv_qp_attr *attr, int mask
 {
 	if (!(mask & IBV_QP_STATE))
 		return 0;
-	if (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_SQD)
+	/* Soft-iWARP flushes on entering the error state, and never again. */
+	if (attr->qp_state == IBV_QPS_ERR && qp->state == IBV_QPS_ERR && !profile.reflush)
+		qp->ibv.state = IBV_QPS_ERR;
+	else if (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_SQD)
 		enter_state(qp, IBV_QPS_ERR);
 	else if (attr->qp_state < IBV_QPS_RTS && qp->state < IBV_QPS_RTS)
 		enter_state(qp, attr->qp_state);
