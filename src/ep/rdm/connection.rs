@@ -60,6 +60,8 @@ pub struct Connection {
     pub throttling: bool,
     pub told_throttling: bool,
     pub ending: Ending,
+    /// While the endpoint closes: how many requests must be over before this may be dropped.
+    pub last_needed: Option<u32>,
 }
 
 /// How a connection ended.
@@ -118,6 +120,7 @@ impl Connection {
             throttled: false,
             throttling: false,
             told_throttling: false,
+            last_needed: None,
             ending: Ending { error: Error::CONNRESET, lost_message: false, is_deaf: false },
         }
     }
