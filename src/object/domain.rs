@@ -66,7 +66,7 @@ impl Domain {
         Ok(Self {
             threading,
             monitor: AsyncEvents::new(&context)?,
-            registry: mr::Registry::new(&pd, kind, port.abilities, &info),
+            registry: mr::Registry::new(&pd, kind, port.abilities, &info, api_version),
             pd,
             kind,
             port,

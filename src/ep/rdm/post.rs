@@ -283,7 +283,9 @@ impl Engine {
         let buffers = [buffer];
         let local = match buffer.len() {
             _ if !plain || !connection.is_clear() => return false,
-            _ if buffer.has_key() && flags & sys::FI_INJECT == 0 => Local::Registered(&buffers),
+            _ if flags & sys::FI_INJECT == 0 && self.domain.registry.has_registered(buffer) => {
+                Local::Registered(&buffers)
+            }
             len if len <= supplies.eager_limit => Local::Bounced(Bytes::Program(&buffers), 0..len),
             _ => return false,
         };

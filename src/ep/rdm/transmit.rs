@@ -373,7 +373,7 @@ impl Issuer<'_> {
         let worthwhile = len > if whole { self.supplies.eager_limit } else { COPY_LIMIT };
         let access = if read { sys::FI_READ } else { sys::FI_WRITE };
         !buffers.is_empty()
-            && (trusted && buffers.iter().all(|buffer| buffer.has_key())
+            && (trusted && buffers.iter().all(|&buffer| self.registry.has_registered(buffer))
                 || worthwhile && self.operation.register(self.registry, access).is_ok())
     }
 

@@ -90,6 +90,11 @@ impl Descriptor {
         self.0 as u32
     }
 
+    /// Whether `fi_mr_desc` could have given it.
+    pub fn is_well_formed(self) -> bool {
+        self.0 & !(Self::DEVICE_MEMORY | Self::READABLE_BY_PEERS) <= u32::MAX.into()
+    }
+
     #[inline(always)]
     pub fn is_device_memory(self) -> bool {
         self.0 & Self::DEVICE_MEMORY != 0

@@ -8,10 +8,12 @@ mod rights;
 mod targets;
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use self::rights::{Regions, Rights};
 use self::targets::{Target, Targets};
@@ -21,7 +23,7 @@ use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::buffer::Buffer;
 use crate::ffi::verbs::{Descriptor, Dmabuf, Pd, Region};
-use crate::info::{EpType, Info};
+use crate::info::{EpType, Info, version};
 
 /// The flag with which rxm and rxd register their own buffer pools.
 const NO_CACHE: u64 = 1 << 60;
@@ -154,21 +156,34 @@ pub struct Registry {
     layered: bool,
     /// A leaf lock.
     targets: Mutex<Targets>,
+    /// Every open region by its local key, if the program may pass any descriptor with any buffer.
+    /// That is so without `FI_MR_LOCAL`, before libfabric 1.22. It is taken before `targets`.
+    ranges: Option<Mutex<FxHashMap<u32, Range<usize>>>>,
     /// How many regions have had no public registration.
     keyless: AtomicU32,
 }
 
 impl Registry {
-    pub fn new(pd: &Arc<Pd>, kind: EpType, mut abilities: Abilities, info: &Info) -> Self {
+    pub fn new(
+        pd: &Arc<Pd>,
+        kind: EpType,
+        mut abilities: Abilities,
+        info: &Info,
+        api_version: u32,
+    ) -> Self {
         // No device can fault pages in for a datagram that has arrived.
         abilities.on_demand_paging &= kind != EpType::Dgram;
         // The CPU copies or reads what the other endpoint types carry.
         abilities.dmabuf &= kind == EpType::Msg;
+        let registers =
+            info.domain.mr_mode & sys::FI_MR_LOCAL != 0 || info.mode & sys::FI_LOCAL_MR != 0;
+        let careless = kind == EpType::Rdm && !registers && api_version < version(1, 22);
         Self {
             pd: pd.clone(),
             abilities,
             layered: info.is_layered(),
             targets: Mutex::default(),
+            ranges: careless.then(Mutex::default),
             keyless: AtomicU32::new(0),
         }
     }
@@ -218,10 +233,13 @@ impl Registry {
             && !on_device
             && !self.layered
             && access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
+        let mut ranges = self.ranges.as_ref().map(Mutex::lock);
+        ranges.iter_mut().try_for_each(|ranges| ranges.try_reserve(1))?;
         if is_target {
             let target = Target { range: addr..addr + len, access, lkey, key: key as u32 };
             self.targets.lock().insert(target)?;
         }
+        ranges.iter_mut().for_each(|ranges| _ = ranges.insert(lkey, addr..addr + len));
         let facts = match (on_device, is_target && access & sys::FI_REMOTE_READ != 0) {
             (true, _) => Descriptor::DEVICE_MEMORY,
             (false, true) => Descriptor::READABLE_BY_PEERS,
@@ -237,6 +255,7 @@ impl Registry {
         if registration.is_target {
             self.targets.lock().remove(registration.key as u32, registration.descriptor.lkey());
         }
+        self.ranges.iter().for_each(|all| _ = all.lock().remove(&registration.descriptor.lkey()));
         let mut regions = registration.regions.private.iter().chain(&registration.regions.public);
         regions.try_for_each(Region::deregister).map_err(|error| {
             refuse!(
@@ -247,6 +266,16 @@ impl Registry {
                 registration.key()
             )
         })
+    }
+
+    /// Whether the device can reach `buffer` by its descriptor.
+    #[inline]
+    pub fn has_registered(&self, buffer: Buffer) -> bool {
+        let (start, end) = (buffer.address(), buffer.address().saturating_add(buffer.len()));
+        let covers = |range: &Range<usize>| range.start <= start && end <= range.end;
+        buffer.has_key()
+            && (self.ranges.as_ref())
+                .is_none_or(|all| all.lock().get(&buffer.descriptor().lkey()).is_some_and(covers))
     }
 
     /// The key under which peers can read `buffer`, if it lies in the region of `descriptor`.

@@ -117,6 +117,10 @@ unsafe fn post(
     unsafe {
         let call = style.call(fid, peer, None);
         transfer(fid, call.flags, |engine| {
+            if call.flags & (sys::FI_REMOTE_CQ_DATA | sys::FI_TAGGED) != 0 {
+                let error = Error::INVAL;
+                return Err(refuse!(FI_LOG_EP_DATA, error, "an atomic has no CQ data and no tag"));
+            }
             let atomic = Atomic::new(class, datatype, op).ok_or_else(|| {
                 refuse!(
                     FI_LOG_EP_DATA,

@@ -148,9 +148,13 @@ fn buffers(local: impl Local) -> Result<Buffers> {
     let (mut buffers, mut total) = (Buffers::new(), 0_usize);
     let mut given = crate::ffi::verbs::buffer::Buffers::new();
     local.add_to(&mut given, IOV_LIMIT)?;
-    for buffer in given.iter().copied().filter(|buffer| buffer.len() > 0) {
+    for mut buffer in given.iter().copied().filter(|buffer| buffer.len() > 0) {
         if buffer.is_null() {
             return Err(null("a buffer"));
+        }
+        // Without `FI_MR_LOCAL` a descriptor may be anything, before libfabric 1.22.
+        if !buffer.descriptor().is_well_formed() {
+            buffer = buffer.with_descriptor(Default::default());
         }
         if buffer.is_device_memory() {
             let error = Error::OPNOTSUPP;

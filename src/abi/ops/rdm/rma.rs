@@ -84,7 +84,9 @@ unsafe fn rma<const READ: bool>(
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = style.call(fid, peer, data);
+        let mut call = style.call(fid, peer, data);
+        // As a default flag it is meant for what goes out. A read has no buffer to give back early.
+        call.flags &= if READ { !sys::FI_INJECT } else { !0 };
         transfer(fid, call.flags, |engine| {
             let local = buffers(local)?;
             engine.rma(call, READ, &local, target.ranges(local.iter().map(|one| one.len()).sum())?)
