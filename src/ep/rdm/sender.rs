@@ -24,6 +24,10 @@ const RING: usize = SEND_DEPTH as usize + 1;
 /// A NIC frees unsignalled requests only when a later one is polled, so one in so many is signalled.
 const SIGNAL_INTERVAL: u32 = 16;
 const SMALL_BLOCK: usize = 512;
+/// Once a pool has lent this many bytes, a sender gets only [`OWN_BLOCKS`]. So a burst to many peers
+/// pins little for each, and those that have stalled hold up no other.
+const SHARED_BYTES: usize = 16 << 20;
+const OWN_BLOCKS: usize = 2;
 
 /// What a work request is for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -324,7 +328,11 @@ impl Sender {
         fill: impl FnOnce(&[u8], &mut [u8]),
     ) -> Posted {
         self.blocks.try_reserve(1).map_err(|_| Stall::NoBuffer)?;
-        let mut block = supplies.pool(len, sent.is_read()).take().ok_or(Stall::NoBuffer)?;
+        let pool = supplies.pool(len, sent.is_read());
+        if self.blocks.len() >= OWN_BLOCKS && pool.lent() >= SHARED_BYTES {
+            return Err(Stall::Full);
+        }
+        let mut block = pool.take().ok_or(Stall::NoBuffer)?;
         fill(&supplies.scratch, &mut block[..len]);
         let posted =
             self.post(work, &[block.span().part(0, len)], Sent { has_block: true, ..sent });

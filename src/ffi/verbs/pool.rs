@@ -121,6 +121,12 @@ impl Pool {
         self.free.pop()
     }
 
+    /// How many bytes are lent.
+    #[inline]
+    pub fn lent(&self) -> usize {
+        (self.total - self.free.len()) * self.size
+    }
+
     #[inline]
     pub fn give_back(&mut self, block: Block) {
         self.free.push(block);
