@@ -103,10 +103,6 @@ impl<T> Slots<T> {
         self.indices.end
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        (0..self.end()).filter_map(|index| Some((index, self.get(index)?)))
-    }
-
     #[inline(always)]
     pub fn get(&self, index: u32) -> Option<&T> {
         self.chunks.get(index as usize / CHUNK)?[index as usize % CHUNK].as_ref()
