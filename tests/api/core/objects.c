@@ -109,6 +109,12 @@ TEST(objects_enable_names_the_missing_binding)
 		OK(fi_ep_bind(no_cq, &side->txcq->fid, FI_TRANSMIT));
 		CHECK_EQ(fi_enable(no_cq), -FI_ENOCQ);
 
+		struct fid_ep *no_txcq = bare_ep(side, side->info);
+
+		OK(fi_ep_bind(no_txcq, other, 0));
+		OK(fi_ep_bind(no_txcq, &side->rxcq->fid, FI_RECV));
+		CHECK_EQ(fi_enable(no_txcq), -FI_ENOCQ);
+
 		OK(fi_ep_bind(ep, &side->txcq->fid, FI_TRANSMIT | FI_RECV));
 		CHECK_EQ(fi_enable(ep), side->av ? -FI_ENOAV : -FI_ENOEQ);
 		OK(fi_ep_bind(ep, other, 0));

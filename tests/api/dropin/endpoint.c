@@ -51,6 +51,31 @@ static bool reports_sends(struct pair p, struct fid_ep *ep)
 	return true;
 }
 
+TEST(options_of_size_can_be_lowered_before_enable)
+{
+	/* FI_OPT_MAX_MSG_SIZE and FI_OPT_INJECT_MSG_SIZE, which 1.17's headers lack. */
+	static const int names[] = { 12, 16 };
+
+	FOR_EACH_TYPE(type) {
+		struct side *side = open_side(type, DEFAULTS);
+		struct fid *fid = &bound_ep(side, side->info, NULL)->fid;
+		const size_t limits[] = { side->info->ep_attr->max_msg_size, side->info->tx_attr->inject_size };
+		size_t value, len = sizeof(value);
+
+		for (size_t i = 0; i < COUNT(names); i++) {
+			CHECK_EQ(fi_setopt(fid, FI_OPT_ENDPOINT, names[i], &(size_t){ limits[i] + 1 }, len), -FI_EINVAL);
+			OK(fi_setopt(fid, FI_OPT_ENDPOINT, names[i], &limits[i], len));
+			OK(fi_setopt(fid, FI_OPT_ENDPOINT, names[i], &(size_t){ 10 + i }, len));
+		}
+		OK(fi_enable(side->ep));
+		for (size_t i = 0; i < COUNT(names); i++) {
+			OK(fi_getopt(fid, FI_OPT_ENDPOINT, names[i], &value, &len));
+			CHECK_EQ(value, 10 + i);
+			CHECK_EQ(fi_setopt(fid, FI_OPT_ENDPOINT, names[i], &value, len), -FI_EOPBADSTATE);
+		}
+	}
+}
+
 TEST_BOTH(op_flags_are_read_and_changed)
 {
 	struct pair p = open_pair(OPTS(.tx_bind = FI_SELECTIVE_COMPLETION, .tx_flags = FI_COMPLETION));

@@ -94,6 +94,8 @@ TEST(close_cancels_receives_of_an_endpoint_never_connected)
 
 	enabled_ep(side, side->info, NULL);
 	post_recv(side, 0, 8, CTX(1));
+	CHECK_EQ(fi_shutdown(side->ep, 0), -FI_ENOTCONN);
+	expect_no_completion(side->rxcq);
 	CLOSE(side->ep);
 	expect_cq_error(side->rxcq, CTX(1), FI_ECANCELED);
 	expect_no_completion(side->rxcq);

@@ -14,7 +14,9 @@ TEST(rxm_hears_of_a_failed_inject_only_by_its_connections_end)
 	/* These are flushed behind it, or refused. */
 	fi_inject_write(p.a->ep, "lost", 4, p.a->peer, remote(p.b, 0), fi_mr_key(p.b->mr));
 	fi_inject(p.a->ep, "lost", 4, p.a->peer);
-	for (int64_t until = now_ms() + (on_sim() ? 300 : 2000); keep_waiting(until);) {
+	/* rxm takes one cancelled receive in a turn, and reads its EQ only after the last. */
+	for (int turn = 0; turn < 400; turn++) {
+		sleep_ms(turn < 380 ? 1 : 5);
 		CHECK(!poll_outcome(p.a->txcq, &outcome));
 		CHECK(!poll_outcome(p.b->txcq, &outcome));
 	}

@@ -18,6 +18,14 @@
 	}                                                                   \
 	static void id(struct pair p)
 
+/* Stock 2.1 declines flow control when it dials, so there the other side does. */
+static void connect_with_credits(struct pair p)
+{
+	if (fi_version() == FI_VERSION(2, 1) && !strcmp(p.a->info->fabric_attr->prov_name, STOCK_RXM))
+		move_tagged(p.b, p.a, 1);
+	move_tagged(p.a, p.b, 1);
+}
+
 static ssize_t inject_number(struct side *side, uint64_t number)
 {
 	return number % 2 ? fi_inject(side->ep, &number, 8, side->peer) :
@@ -55,7 +63,7 @@ static void expect_number(struct side *side, struct side *other, int number)
 /* A rank that sends its results and ends. */
 TEST_STACKS(rxm_injects_accepted_before_a_close_all_arrive)
 {
-	move_tagged(p.a, p.b, 1);
+	connect_with_credits(p);
 	int accepted = inject_until_refused(p.a);
 
 	note("%d accepted", accepted);
@@ -70,7 +78,7 @@ TEST_STACKS(rxm_slow_receivers_get_everything)
 	struct side *sides[] = { p.a, p.b };
 	int sent[2];
 
-	move_tagged(p.a, p.b, 1);
+	connect_with_credits(p);
 	sent[0] = inject_until_refused(p.a);
 	sent[1] = inject_until_refused(p.b);
 	for (int i = 0; i < 2; i++)

@@ -154,6 +154,23 @@ TEST_BOTH(completions_wait_while_there_is_no_memory, .tags = SIM | HEAVY)
 	CHECK_EQ(fi_cntr_read(counter), sent);
 }
 
+/* With memory to spare, far more entries wait than the CQ's size, and a close gives their room back. */
+TEST_BOTH(unread_cq_takes_many_times_its_size, .tags = SIM | HEAVY)
+{
+	const int entries = 20000;
+	struct pair p = open_pair(OPTS(.cq_size = 8, .tx_size = 8));
+	int64_t before = heap().bytes;
+
+	post_recv(p.b, 0, 8, NULL);
+	for (int i = 0; i < entries; i++)
+		OK(add_entry(p, SENDS, i));
+	int64_t grown = heap().bytes - before;
+
+	CLOSE(p.a->ep);
+	expect_outcomes(p.a->txcq, 0, entries);
+	CHECK_LE(heap().bytes - before, grown / 20);
+}
+
 #define PEAK 200
 
 /* The heap includes the simulated NIC's queues. */

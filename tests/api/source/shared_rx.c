@@ -1,7 +1,7 @@
 /* Many endpoints on one shared receive context and one CQ: whose entry is this? */
 #include <rdma/fi_ext_rustverbs.h>
 
-#include "core/common.h"
+#include "traffic.h"
 
 #define LINKS 12
 
@@ -249,6 +249,16 @@ TEST(srx_serves_datagram_endpoints)
 	post_recv(server, 0, 1, CTX(6));
 	OK(fi_inject(client->ep, "too long", 8, addrs[1]));
 	CHECK_EQ(expect_failed_endpoint(server->rxcq, CTX(6), FI_ETRUNC), eps[1]);
+}
+
+TEST(srx_keeps_its_domains_prefix_though_its_attributes_name_no_mode, .needs = DEV_SHARED_RECEIVES)
+{
+	struct pair p = dgram_pair(OPTS(.mode = FI_MSG_PREFIX));
+
+	OK(fi_srx_context(p.b->domain, &(struct fi_rx_attr){ .size = 4 }, &p.b->srx, NULL));
+	OWN(p.b->srx);
+	replace_endpoints(p);
+	transfer(p.a, p.b, 100);
 }
 
 TEST(srx_entries_go_to_each_endpoints_own_cq)
