@@ -13,6 +13,7 @@ pub mod sequence;
 mod sockets;
 
 use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock, Weak};
@@ -188,15 +189,17 @@ impl Av {
         }
     }
 
-    /// Takes the key in parts, which travel in registers.
+    /// Takes the key in parts, which travel in registers. The fast path calls it with no guard,
+    /// and a contended mutex could panic, so it catches that and never unwinds.
     #[cold]
     #[inline(never)]
-    fn search(&self, low: u64, high: u64, number: u32) -> fi_addr_t {
+    extern "C" fn search(&self, low: u64, high: u64, number: u32) -> fi_addr_t {
         let key = Key { host: [low, high], number };
-        match self.kind.get() {
-            Some(EpType::Dgram) => self.index.find(key).map_or(FI_ADDR_NOTAVAIL, u64::from),
-            _ => self.sockets.lock().find(key).map_or(FI_ADDR_NOTAVAIL, |found| found.source),
-        }
+        let find = || match self.kind.get() {
+            Some(EpType::Dgram) => self.index.find(key).map(u64::from),
+            _ => self.sockets.lock().find(key).map(|found| found.source),
+        };
+        catch_unwind(AssertUnwindSafe(find)).ok().flatten().unwrap_or(FI_ADDR_NOTAVAIL)
     }
 
     /// Makes [`Self::source`] work for datagrams from now on.
