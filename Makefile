@@ -38,8 +38,9 @@ check-device: all ## Run the C suite on this machine's own RDMA device, and prin
 	@$(MAKE) -s -j4 -C tests
 	@ci/check-device --device "$(DEVICE)"
 
-fabtests: all ## Run upstream's fabtests in a guest, or on HOSTS="SERVER CLIENT"; SUITES picks some
+fabtests: all ## Run the long tests, with upstream's fabtests in a guest or on HOSTS="SERVER CLIENT"; SUITES picks some
 	@ci/fabtests $(if $(HOSTS),--hosts $(HOSTS)) $(SUITES)
+	@$(if $(HOSTS)$(SUITES),,ci/test long)
 
 bench: all ## Measure the provider beside stock verbs and raw libibverbs
 	@benches/run

@@ -14,13 +14,13 @@ const SUITE: &str = "target/tests/api";
 /// `SIMNIC_ADDR` in `simnic.h`.
 const ADDRESS: &str = "127.0.10.1";
 
-static JOBS: LazyLock<String> = LazyLock::new(|| {
-    std::thread::available_parallelism().map_or(1, |n| n.get().min(8)).to_string()
-});
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, |n| n.get().min(8))
+}
 
 static BUILT: LazyLock<()> = LazyLock::new(|| {
     for directory in ["tests/simnic", "tests", "examples"] {
-        run(Command::new("make").args(["-s", "-j", &JOBS, "-C", directory]));
+        run(Command::new("make").args(["-s", "-j", &cores().to_string(), "-C", directory]));
     }
 });
 
@@ -42,9 +42,11 @@ fn simulated(program: &str) -> Command {
 
 /// Runs one suite at a time, since each fills the machine, and prints its closing line.
 fn suite(command: &mut Command) {
+    // Cases mostly wait, except under valgrind.
+    let jobs = if command.get_program() == SUITE { (3 * cores()).min(16) } else { cores() };
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let output = run(command.args(["--jobs", &JOBS]));
+    let output = run(command.args(["--jobs", &jobs.to_string()]));
     let closing = output.lines().last().unwrap_or_default();
     assert!(closing.contains(" passed, 0 failed"), "{output}");
     println!("{closing}");
@@ -100,8 +102,10 @@ fn stock_provider_passes_the_basic_transfers() {
     }
 }
 
+/// A sample, unless `RUSTVERBS_VALGRIND_EVERY` is 1, as in `make fabtests`.
 #[test]
 fn suite_under_valgrind() {
+    let every = env::var("RUSTVERBS_VALGRIND_EVERY").unwrap_or("4".into());
     suite(simulated("valgrind").args([
         "--quiet",
         "--error-exitcode=99",
@@ -111,6 +115,8 @@ fn suite_under_valgrind() {
         "--fair-sched=yes",
         SUITE,
         "--light",
+        "--every",
+        &every,
     ]));
 }
 

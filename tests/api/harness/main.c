@@ -24,6 +24,7 @@ static const char usage[] =
 	"  --basic                only those that the stock provider passes too\n"
 	"  --light                leave out the long ones\n"
 	"  --slow                 only the longest ones, which are otherwise left out\n"
+	"  --every N              only one in N of them, as a sample\n"
 	"  --pair server|client   the two-guest cases\n"
 	"  --jobs N               run N at a time\n"
 	"  --verbose              show the output and time of passed cases too\n";
@@ -37,7 +38,7 @@ struct job {
 
 static struct test_case *cases;
 static struct job jobs[MAX_JOBS];
-static int list, device, all, basic, light, slow, verbose, max_jobs = 1;
+static int list, device, all, basic, light, slow, verbose, max_jobs = 1, every = 1;
 static int running, passed, failed, skipped;
 
 /* Kept in name order, so that two guests agree on it. */
@@ -76,6 +77,16 @@ static bool matches(const char *name, char **patterns)
 			return true;
 	}
 	return !*patterns;
+}
+
+/* By its name, so that adding a case moves no other into the sample or out of it. */
+static bool in_sample(const char *name)
+{
+	unsigned sum = 0;
+
+	while (*name)
+		sum += *name++;
+	return sum % every == 0;
 }
 
 static void set_environment(const struct test_case *test, int port)
@@ -215,12 +226,15 @@ static bool parse_options(int argc, char **argv)
 		{ "basic", no_argument, &basic, 1 },	  { "light", no_argument, &light, 1 },
 		{ "verbose", no_argument, &verbose, 1 },  { "pair", required_argument, NULL, 'p' },
 		{ "jobs", required_argument, NULL, 'j' }, { "slow", no_argument, &slow, 1 },
-		{ "device", no_argument, &device, 1 },	  { 0 },
+		{ "device", no_argument, &device, 1 },	  { "every", required_argument, NULL, 'e' },
+		{ 0 },
 	};
 
 	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
 		if (option == 'j')
 			max_jobs = atoi(optarg);
+		else if (option == 'e')
+			every = atoi(optarg);
 		else if (option == 'p' && !strcmp(optarg, "server"))
 			role = SERVER;
 		else if (option == 'p' && !strcmp(optarg, "client"))
@@ -228,7 +242,7 @@ static bool parse_options(int argc, char **argv)
 		else if (option)
 			return false;
 	}
-	return max_jobs >= 1 && max_jobs <= MAX_JOBS && (list || !all);
+	return every >= 1 && max_jobs >= 1 && max_jobs <= MAX_JOBS && (list || !all);
 }
 
 int main(int argc, char **argv)
@@ -244,7 +258,7 @@ int main(int argc, char **argv)
 	for (unsigned last = 0; last <= LAST; last += LAST) {
 		for (struct test_case *test = cases; test; test = test->next) {
 			if ((test->tags & LAST) != last || !applies(test) ||
-			    !matches(test->name, argv + optind))
+			    !matches(test->name, argv + optind) || !in_sample(test->name))
 				continue;
 			if (list)
 				puts(test->name);
