@@ -1,7 +1,8 @@
 //! What a CQ, a counter or a shared receive context must drive for its operations to complete.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use crate::base::error::Result;
 use crate::base::lock::{Level, Lock, Threading};
@@ -29,6 +30,9 @@ pub trait ProgressSource: Send + Sync {
 pub struct ProgressSet {
     members: Lock<Vec<Member>>,
     any: AtomicBool,
+    /// Kept even after it has left, so that a read can reach it without entering `members`.
+    first: OnceLock<Arc<dyn ProgressSource>>,
+    only_rdm: AtomicUsize,
     /// The domain's.
     threading: Level,
     /// Whose sleepers the sources must wake, if anyone can sleep.
@@ -38,7 +42,6 @@ pub struct ProgressSet {
 struct Member {
     _watches: Vec<Watch>,
     source: Arc<dyn ProgressSource>,
-    rdm_address: usize,
     uses: usize,
 }
 
@@ -54,6 +57,8 @@ impl ProgressSet {
         Arc::new(Self {
             members: Lock::new(Vec::new()),
             any: AtomicBool::new(false),
+            first: OnceLock::new(),
+            only_rdm: AtomicUsize::new(0),
             threading,
             wait,
         })
@@ -67,13 +72,8 @@ impl ProgressSet {
         } else {
             members.try_reserve(1)?;
             let _watches = self.wait.as_ref().map_or(Ok(Vec::new()), |wait| source.watch(wait))?;
-            members.push(Member {
-                _watches,
-                source: Arc::clone(&source),
-                rdm_address: source.rdm_address(),
-                uses: 1,
-            });
-            self.any.store(true, Relaxed);
+            members.push(Member { _watches, source: Arc::clone(&source), uses: 1 });
+            self.note(&members);
             // A thread that is asleep has not armed it.
             self.wait.as_ref().inspect(|wait| wait.ring());
         }
@@ -88,17 +88,23 @@ impl ProgressSet {
         }
     }
 
-    /// Shows `visit` the [`ProgressSource::rdm_address`] of its source, which stays alive meanwhile,
-    /// if it has exactly one and no other thread is visiting.
+    /// The [`ProgressSource::rdm_address`] of its first source while that is its only one, or zero.
+    /// What is at that address lives as long as the set.
     #[inline(always)]
-    pub fn with_only<T>(
-        &self,
-        threading: impl Threading,
-        visit: impl FnOnce(usize) -> Option<T>,
-    ) -> Option<T> {
-        let members = self.members.try_enter(threading)?;
-        let [only] = &members[..] else { return None };
-        visit(only.rdm_address)
+    pub fn only_rdm(&self) -> usize {
+        self.only_rdm.load(Acquire)
+    }
+
+    fn note(&self, members: &[Member]) {
+        let only = match members {
+            [Member { source, .. }] if source.rdm_address() != 0 => {
+                let first = self.first.get_or_init(|| Arc::clone(source));
+                if Arc::ptr_eq(first, source) { source.rdm_address() } else { 0 }
+            }
+            _ => 0,
+        };
+        self.only_rdm.store(only, Release);
+        self.any.store(!members.is_empty(), Relaxed);
     }
 
     pub fn reap(&self, threading: Level) {
@@ -123,6 +129,6 @@ impl Drop for Membership {
             member.uses -= usize::from(Arc::ptr_eq(&member.source, &self.source));
             member.uses > 0
         });
-        self.set.any.store(!members.is_empty(), Relaxed);
+        self.set.note(&members);
     }
 }

@@ -207,16 +207,16 @@ unsafe fn read_outboxes<const LOCKS: bool, F: Format, N: Names>(
     names: *mut N::Name,
 ) -> isize {
     // SAFETY: as in `read_into`. Only an RDM endpoint gives an address, which is that of its shared
-    // state, and `with_only` keeps that alive.
+    // state, and the CQ keeps that alive.
     unsafe {
         let (cq, threading) = (&**object::<Arc<Cq>>(fid), Fixed::<LOCKS>::assume());
-        let out = Buffers::<F, N>::new(entries.cast(), total, names).filter(|_| total > 0);
-        let read = cq.driven.with_only(
-            threading,
-            #[inline(always)]
-            |address| (address as *const rdm::Shared).as_ref()?.read(threading, cq, out?),
-        );
-        match read {
+        let (Some(out), 1..) = (Buffers::<F, N>::new(entries.cast(), total, names), total) else {
+            return read_generally::<LOCKS, F, N>(cq, entries, total, names, 0);
+        };
+        let Some(endpoint) = (cq.driven.only_rdm() as *const rdm::Shared).as_ref() else {
+            return read_generally::<LOCKS, F, N>(cq, entries, total, names, 0);
+        };
+        match endpoint.read(threading, cq, out) {
             Some(0) => -(Error::AGAIN.number() as isize),
             Some(count) => count as isize,
             None => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),

@@ -24,6 +24,9 @@ use crate::transport::sink::{self, Report};
 /// How long an ended connection's QP is kept, for its flush to bring back any shared receive that it
 /// had begun to fill. Not every device says when that is over.
 const FLUSH_TIME: Duration = Duration::from_millis(50);
+/// On iWARP the side that dials must send first, or its handshake may find data behind the reply. It
+/// does so at once with its credits, unless it is an rxm without any, so this is only a fallback.
+const FIRST_WORD: Duration = Duration::from_millis(100);
 
 impl Engine {
     fn new_connection(&mut self, peer: Source) -> Result<u32> {
@@ -70,6 +73,7 @@ impl Engine {
             match connection.state {
                 State::Waiting => self.dial(index),
                 State::Ended => self.retire(index),
+                State::Accepting(nonce) => self.open(index, nonce),
                 _ => {
                     self.supplies.retry_growth();
                     self.pump(index);
@@ -88,6 +92,7 @@ impl Engine {
         };
         self.by_qp.try_reserve(1)?;
         let pair = self.queues.create(index, opening)?;
+        self.intricate |= self.queues.count() > 1;
         *attempts = attempts.wrapping_add(1);
         pair.cm.set_context((*attempts as usize) << 32 | index as usize);
         let attached = pair.cm.attach(
@@ -166,7 +171,13 @@ impl Engine {
                         None => self.end(index, Error::PROTO),
                     }
                 }
+                (Report::Connected(_), Some(State::Accepting(_)))
+                    if self.supplies.abilities.iwarp =>
+                {
+                    self.schedule(index, FIRST_WORD);
+                }
                 (Report::Connected(_), Some(State::Accepting(nonce))) => self.open(index, nonce),
+                (Report::Connected(_), Some(State::Open(_))) => {}
                 (Report::Failed(failure), Some(State::Dialling | State::Accepting(_))) => {
                     self.set_back(index, setback_of(&failure), failure.error);
                 }
@@ -191,11 +202,11 @@ impl Engine {
         }
     }
 
-    fn open(&mut self, index: u32, nonce: u32) {
+    pub fn open(&mut self, index: u32, nonce: u32) {
         let connection = &mut self.connections[index];
         if let (false, Some(pair)) = (connection.state == State::Ended, &connection.sender.pair) {
             (connection.state, connection.open_qp) = (State::Open(nonce), pair.number);
-            self.pump(index);
+            self.list(index);
         }
     }
 
@@ -365,9 +376,7 @@ impl Engine {
 fn setback_of(failure: &sink::Failure) -> Setback {
     match (Rejection::parse(&failure.data), failure.error) {
         (Some(Rejection::Duplicate), _) => Setback::Duplicate,
-        (Some(Rejection::Refused), _) | (_, Error::NODEV | Error::NOMEM | Error::INVAL) => {
-            Setback::Refused
-        }
+        (Some(Rejection::Refused), _) | (_, Error::NODEV | Error::NOMEM) => Setback::Refused,
         (_, error) if failure.unresolved || error == Error::HOSTUNREACH => Setback::Unreachable,
         _ => Setback::Unanswered,
     }

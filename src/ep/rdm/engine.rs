@@ -28,7 +28,7 @@ use crate::proto::rdm::wire::Packet;
 
 const BATCH: usize = 64;
 /// A batch of up to so many says nothing about the load on the shared receives.
-const LOAD_BATCH: usize = 16;
+pub const LOAD_BATCH: usize = 16;
 /// The most batches that one call takes from a CQ, so that a flood cannot keep it from returning.
 const BATCHES: usize = 8;
 /// More than a CQ holds of what was posted before, without following a flood for ever.
@@ -76,6 +76,8 @@ pub struct Engine {
     pub passive: bool,
     /// Something does.
     postponed: bool,
+    /// That, or there is more than one device CQ. It may be true for longer than either is.
+    pub intricate: bool,
     /// The packets of the atomics among that, each with its connection.
     pub unserved: VecDeque<(u32, Packet, Vec<u8>)>,
     /// Where the program may be asleep.
@@ -118,6 +120,7 @@ impl Engine {
             broken: false,
             passive: false,
             postponed: false,
+            intricate: false,
             unserved: VecDeque::new(),
             waits: Vec::new(),
             domain: Arc::clone(domain),
@@ -158,6 +161,7 @@ impl Engine {
 
     /// Leaves work for the program's next call, and wakes it if it is asleep in one.
     pub fn postpone(&mut self) {
+        self.intricate = true;
         if !std::mem::replace(&mut self.postponed, true) {
             self.waits.iter().for_each(|wait| wait.ring());
         }
@@ -190,13 +194,14 @@ impl Engine {
         if self.postponed && !self.passive {
             self.resume();
         }
+        self.intricate = self.postponed || self.queues.count() > 1;
         for cq in 0..self.queues.count() {
             for _ in 0..batches {
                 let Ok(count) = self.queues.poll(cq, &mut self.batch) else {
                     return self.break_down();
                 };
                 if count > 0 {
-                    self.consume(count);
+                    self.consume_rest(count, count);
                 }
                 if count < BATCH {
                     break;
@@ -205,27 +210,22 @@ impl Engine {
         }
     }
 
-    /// Polls one batch for [`Self::consume`], if that is all there is to making progress.
+    /// Polls one batch for [`Self::consume`].
     #[inline(always)]
-    pub fn try_poll(&mut self) -> Option<usize> {
-        if self.postponed || self.queues.count() > 1 {
-            return None;
-        }
+    pub fn poll_once(&mut self) -> Option<usize> {
         self.queues.poll(0, &mut self.batch).ok()
     }
 
-    /// Deals with the first `count` completions of the batch. Nothing that it calls polls.
+    /// Whether [`Self::poll_once`] is all there is to making progress.
     #[inline(always)]
-    pub fn consume(&mut self, count: usize) {
-        let count = count.min(BATCH);
-        let left = self.consume_run(0, count);
-        if left > 0 || count > LOAD_BATCH {
-            self.consume_rest(count - left, count);
-        }
+    pub fn is_simple(&self) -> bool {
+        !self.intricate
     }
 
+    /// Deals with the last `left` of the `count` completions in the batch. Nothing that it calls polls.
     #[inline(never)]
-    fn consume_rest(&mut self, mut at: usize, count: usize) {
+    pub fn consume_rest(&mut self, left: usize, count: usize) {
+        let mut at = count - left;
         while at < count {
             // The run that stopped here may only have been of another kind.
             let after = self.consume_other(at, count);
@@ -238,12 +238,23 @@ impl Engine {
         if !self.listed.is_empty() {
             self.pump_listed();
         }
-        if count > LOAD_BATCH {
-            // A few of them tell well enough how many were receives.
-            let is_receive = |wc: &&Wc| WorkId::is_shared_receive(wc.wr_id);
-            let arrivals = 8 * self.batch[..count].iter().step_by(8).filter(is_receive).count();
-            self.queues.follow_load(arrivals.min(count), count == BATCH, self.by_qp.len());
+        // A run that stopped part of the way has seen to this.
+        if count > LOAD_BATCH && left == count {
+            self.follow_load(count);
         }
+    }
+
+    #[inline(never)]
+    pub fn follow_load(&mut self, count: usize) {
+        // A few of them tell well enough how many were receives.
+        let samples = [0, count / 3, count * 2 / 3, count - 1];
+        let receives =
+            samples.iter().filter(|&&at| WorkId::is_shared_receive(self.batch[at].wr_id));
+        self.queues.follow_load(
+            count * receives.count() / samples.len(),
+            count == BATCH,
+            self.by_qp.len(),
+        );
     }
 
     /// Posts the shared receives that have been dealt with.

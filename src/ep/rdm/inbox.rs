@@ -156,7 +156,7 @@ impl Message {
     #[inline(always)]
     pub fn plain_data(&self) -> Option<&[u8]> {
         match self.body {
-            Body::Short => self.short.get(..self.envelope.len),
+            Body::Short => Some(&self.short[..self.envelope.len.min(SHORT)]),
             body => {
                 std::hint::cold_path();
                 (matches!(body, Body::Whole) && self.bytes.capacity() <= Spares::LONGEST)
@@ -167,7 +167,8 @@ impl Message {
 
     #[inline(always)]
     pub fn fill_short(&mut self, envelope: Envelope, bytes: &[u8; SHORT]) {
-        (self.envelope, self.body, self.short) = (envelope, Body::Short, *bytes);
+        self.short = *bytes;
+        (self.envelope, self.body) = (envelope, Body::Short);
         self.bytes.clear();
     }
 

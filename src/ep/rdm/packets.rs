@@ -59,7 +59,11 @@ impl Engine {
     }
 
     fn take_packet(&mut self, index: u32, wc: &Wc, block: &[u8]) {
-        self.connections[index].heard = true;
+        let connection = &mut self.connections[index];
+        connection.heard = true;
+        if let State::Accepting(nonce) = connection.state {
+            self.open(index, nonce);
+        }
         let len = wc.byte_len as usize;
         if wc.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM {
             return self.written(index, len, immediate(wc));

@@ -122,10 +122,15 @@ impl Reporter {
         &mut self.outboxes[usize::from(self.separate)]
     }
 
-    /// The outbox of one of its CQs.
+    /// Which outbox is that of one of its CQs.
     #[inline(always)]
-    pub fn outbox_of(&mut self, cq: &Cq) -> &mut Outbox {
-        &mut self.outboxes[usize::from(!self.outboxes[0].is_of(cq))]
+    pub fn outbox_of(&self, cq: &Cq) -> bool {
+        !self.outboxes[0].is_of(cq)
+    }
+
+    #[inline(always)]
+    pub fn outbox(&mut self, second: bool) -> &mut Outbox {
+        &mut self.outboxes[usize::from(second)]
     }
 
     /// Does something that may move entries to the CQs' backlogs.

@@ -229,7 +229,7 @@ impl Sender {
     #[inline(always)]
     pub fn plain_ticket(&self, sequence: u32) -> Option<Ticket> {
         let sent = &self.ring[sequence as usize % RING];
-        (sent.role == Role::Whole && !sent.has_block).then(|| sent.ticket())
+        (sent.role as u8 | u8::from(sent.has_block) == Role::Whole as u8).then(|| sent.ticket())
     }
 
     /// Retires a request of an open connection, and the unsignalled ones before it.

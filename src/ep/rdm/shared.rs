@@ -1,6 +1,5 @@
 //! The engine under its lock, as the program's calls, its CQs and counters, and the thread share it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -37,17 +36,19 @@ impl Shared {
         self.called.store(true, Relaxed);
         let mut engine = self.try_enter(threading)?;
         let engine = engine.as_mut()?;
+        let (simple, outbox) = (engine.is_simple(), engine.reporter.outbox_of(cq));
         // The device can wait while there is something to read.
-        if engine.reporter.outbox_of(cq).is_empty() {
-            match engine.try_poll()? {
-                0 => return cq.has_only_outboxes().then_some(0),
-                count => consume(engine, threading.level(), count)?,
+        if simple && engine.reporter.outbox(outbox).is_empty() {
+            let count = engine.poll_once()?;
+            if count == 0 {
+                return cq.has_only_outboxes().then_some(0);
             }
+            engine.consume(threading.level(), count)?;
         }
-        if !cq.has_only_outboxes() {
+        if !simple || !cq.has_only_outboxes() {
             return None;
         }
-        Some(engine.reporter.outbox_of(cq).hand_over(out))
+        Some(engine.reporter.outbox(outbox).hand_over(out))
     }
 
     pub(super) fn with<T>(
@@ -75,18 +76,6 @@ impl Shared {
             other => other,
         })
     }
-}
-
-/// [`Engine::consume`] for a caller that has no guard against panics.
-#[inline(always)]
-fn consume(engine: &mut Engine, threading: Level, count: usize) -> Option<()> {
-    engine.reporter.threading = threading;
-    catch_unwind(AssertUnwindSafe(
-        #[inline(always)]
-        || engine.consume(count),
-    ))
-    .map_err(std::mem::forget)
-    .ok()
 }
 
 impl ProgressSource for Shared {

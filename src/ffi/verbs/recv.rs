@@ -134,8 +134,9 @@ impl BlockReceives {
     pub fn recycle(&mut self, index: usize, read: impl FnOnce(&[u8]) -> Option<()>) -> Option<()> {
         let (block, prebuilt) = self.blocks.get_mut(index)?;
         read(block.as_ref()?)?;
-        prebuilt.request.next = self.chain.map_or(ptr::null_mut(), NonNull::as_ptr);
-        self.chain = Some(NonNull::from(&mut prebuilt.request));
+        let request = &mut prebuilt.request;
+        request.next = self.chain.map_or(ptr::null_mut(), NonNull::as_ptr);
+        self.chain = Some(NonNull::from(request));
         Some(())
     }
 

@@ -127,20 +127,24 @@ impl Outbox {
     /// Moves as many entries as fit to the program's buffer, and says how many that is.
     #[inline(always)]
     pub fn hand_over(&mut self, mut out: impl Output) -> usize {
-        let head = usize::from(self.head);
-        let mut end = usize::from(self.tail);
-        if end.wrapping_sub(head) <= out.room() {
+        let (mut head, mut end) = (self.head, self.tail);
+        let mut count = usize::from(end.wrapping_sub(head));
+        if count <= out.room() {
             (self.head, self.tail) = (0, 0);
         } else {
             std::hint::cold_path();
-            end = head + out.room();
-            self.head = end as u8;
+            count = out.room();
+            end = head.wrapping_add(count as u8);
+            self.head = end;
         }
-        for &(completion, source) in self.entries.get(head..end).unwrap_or_default() {
-            // SAFETY: there is room for them all.
+        let entries = &*self.entries;
+        while head != end {
+            let (completion, source) = entries[usize::from(head)];
+            // SAFETY: there is room for `count` of them.
             unsafe { out.push_unchecked(completion, source) };
+            head = head.wrapping_add(1);
         }
-        end.wrapping_sub(head)
+        count
     }
 }
 

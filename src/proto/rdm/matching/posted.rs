@@ -106,25 +106,52 @@ impl<R: Copy + Default> Posted<R> {
         }
     }
 
-    /// Whether [`Self::find_undirected`] is enough.
+    /// Whether every receive so far has been for any source, and has had a bucket.
     #[inline(always)]
     pub fn is_undirected(&self) -> bool {
         !self.varied
     }
 
-    /// As [`Self::find`], while every receive has been for any source and has had a bucket.
+    /// Offers `take` the earliest receive for a message, and removes it unless that gives `None`.
+    /// Says whether there was one. `UNDIRECTED` is a promise that [`Self::is_undirected`].
     #[inline(always)]
-    pub fn find_undirected(&self, tag: u64) -> Option<(Place, &R)> {
-        let found =
-            self.first(self.buckets.of(tag, ANY_SOURCE), |node| node.selector.matches_tag(tag));
-        found.map(|(place, node)| (place, &node.receive))
+    pub fn offer<const UNDIRECTED: bool>(
+        &mut self,
+        tag: u64,
+        source: Source,
+        take: impl FnOnce(&R) -> Option<()>,
+    ) -> Option<bool> {
+        if UNDIRECTED {
+            let Some(list) = self.lists.get_mut(self.buckets.of(tag, ANY_SOURCE)) else {
+                return Some(false);
+            };
+            let Some(node) = self.nodes.get_mut(list.first as usize) else { return Some(false) };
+            if node.selector.matches_tag(tag) {
+                take(&node.receive)?;
+                std::mem::swap(&mut self.free, &mut node.next);
+                std::mem::swap(&mut self.free, &mut list.first);
+                return Some(true);
+            }
+            std::hint::cold_path();
+        }
+        let found = if UNDIRECTED { self.find_later(tag, source) } else { self.find(tag, source) };
+        let Some((place, receive)) = found else { return Some(false) };
+        take(receive)?;
+        self.remove(place).map(|()| true)
+    }
+
+    #[inline(never)]
+    fn find_later(&self, tag: u64, source: Source) -> Option<(Place, &R)> {
+        self.find(tag, source)
     }
 
     /// The earliest receive that takes a message.
     #[inline(always)]
     pub fn find(&self, tag: u64, source: Source) -> Option<(Place, &R)> {
         if self.is_undirected() {
-            return self.find_undirected(tag);
+            let found =
+                self.first(self.buckets.of(tag, ANY_SOURCE), |node| node.selector.matches_tag(tag));
+            return found.map(|(place, node)| (place, &node.receive));
         }
         let mut found: Option<(Place, &Node<R>)> = None;
         for list in

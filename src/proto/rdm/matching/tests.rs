@@ -72,11 +72,14 @@ proptest! {
                 }
                 Step::Arrive(tag, source) => {
                     let expected = remove_first(&mut receives, |&(_, selector)| takes(selector, tag, source));
-                    let (found, number_found) = matcher.posted.find(tag, source).map(|(place, &own)| (place, own)).unzip();
-                    prop_assert_eq!(number_found, expected);
-                    if let Some(index) = found {
-                        matcher.posted.remove(index);
-                    } else {
+                    let mut found = None;
+                    let take = |&number: &usize| found.replace(number).is_none().then_some(());
+                    let offered = match matcher.posted.is_undirected() {
+                        true => matcher.posted.offer::<true>(tag, source, take),
+                        false => matcher.posted.offer::<false>(tag, source, take),
+                    };
+                    prop_assert_eq!((offered, found), (Some(expected.is_some()), expected));
+                    if found.is_none() {
                         matcher.unexpected.reserve().unwrap();
                         matcher.unexpected.push(tag, source, |old| {
                             *old = number;

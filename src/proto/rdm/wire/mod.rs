@@ -183,6 +183,13 @@ pub struct ShortHeader {
     pub data: u64,
 }
 
+impl From<[u8; SHORT_HEADER_LEN]> for ShortHeader {
+    #[inline(always)]
+    fn from(bytes: [u8; SHORT_HEADER_LEN]) -> Self {
+        zerocopy::transmute!(bytes)
+    }
+}
+
 impl ShortHeader {
     /// In either byte order it sets the top bit of the first byte, which rxm's version leaves clear.
     const MARK: u32 = 0x8000_0080;
