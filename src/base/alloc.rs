@@ -20,3 +20,12 @@ pub fn try_box<T>(value: T) -> Result<Box<T>> {
     // SAFETY: an array of one `T` has the layout of a `T`.
     Ok(unsafe { Box::from_raw(Box::into_raw(one.into_boxed_slice()).cast()) })
 }
+
+/// Refuses to start on a new object unless there is memory for all its small parts, which `Box`,
+/// `Arc` and the like would abort for. So running out is an error, and leaves some for closing.
+pub fn require_headroom() -> Result<()> {
+    let mut probe = Vec::<u8>::new();
+    probe.try_reserve_exact(48 << 10)?;
+    std::hint::black_box(probe);
+    Ok(())
+}

@@ -103,8 +103,11 @@ impl AsyncEvents {
         wait.watch(async_event::descriptor(&self.context))
     }
 
-    pub fn add_qp(&self, number: u32, watcher: Weak<dyn QpWatcher>) {
-        self.qps.lock().insert(number, watcher);
+    pub fn add_qp(&self, number: u32, watcher: Weak<dyn QpWatcher>) -> Result<()> {
+        let mut qps = self.qps.lock();
+        qps.try_reserve(1)?;
+        qps.insert(number, watcher);
+        Ok(())
     }
 
     /// Call this before the QP is destroyed and its number is free for another.

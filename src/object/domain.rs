@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use crate::base::alloc::require_headroom;
 use crate::base::error::{Error, Result};
 use crate::base::lock::Level;
 use crate::base::log::refuse;
@@ -141,6 +142,7 @@ impl Domain {
         qp_type: u32,
         mut cap: sys::ibv_qp_cap,
     ) -> Result<(Arc<Qp>, u32)> {
+        require_headroom()?;
         let first = cap.max_inline_data.min(self.inline_limit.load(Relaxed));
         cap.max_inline_data = first;
         loop {

@@ -2,7 +2,9 @@
 #include <errno.h>
 #include <malloc.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
+#include "harness.h"
 #include "heap.h"
 
 void *__libc_malloc(size_t size), *__libc_calloc(size_t count, size_t size);
@@ -62,4 +64,21 @@ int posix_memalign(void **block, size_t alignment, size_t size)
 void free(void *block)
 {
 	__libc_free(account(block, -1));
+}
+
+void limit_growth(uint64_t bytes)
+{
+	static struct rlimit usual;
+	unsigned long pages;
+	FILE *statm;
+
+	if (!usual.rlim_max)
+		OK(getrlimit(RLIMIT_AS, &usual));
+	OK(setrlimit(RLIMIT_AS, &usual));
+	if (!bytes)
+		return;
+	statm = fopen("/proc/self/statm", "r");
+	CHECK_EQ(fscanf(statm, "%lu", &pages), 1);
+	fclose(statm);
+	OK(setrlimit(RLIMIT_AS, &(struct rlimit){ pages * getpagesize() + bytes, usual.rlim_max }));
 }

@@ -8,3 +8,6 @@ struct heap {
 	int64_t blocks, bytes; /* held now */
 };
 struct heap heap(void);
+
+/* As ulimit -v, with room for about this many more bytes; with 0, as it was. */
+void limit_growth(uint64_t bytes);

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use super::args::{Out, input};
 use super::pointers::argument;
+use crate::base::alloc::require_headroom;
 use crate::base::error::{Error, Result};
 use crate::ffi::os::poll::readable;
 use crate::ffi::os::wait::Wait;
@@ -43,6 +44,7 @@ argument!([] Control = (command: c_int, argument: *mut c_void) => {
             sys::FI_SETOPSFLAG => Self::SetOpsFlag(*input(argument.cast(), NAME)?),
             sys::FI_ALIAS => {
                 let sys::fi_alias { fid, flags } = *input(argument.cast(), NAME)?;
+                require_headroom()?;
                 Self::Alias { flags, out: Out::new(fid, "alias_ep")? }
             }
             sys::FI_BACKLOG => Self::Backlog(*input(argument.cast(), NAME)?),

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::marker::PhantomData;
 
 use super::args::{Out, array, copy_text, input, null};
+use crate::base::alloc::require_headroom;
 use crate::base::error::{Error, Result};
 
 /// `argument!([generics] Type = (name: CType, ...) => value)`, where `value` may rely on what the
@@ -49,6 +50,21 @@ argument!([] &CStr = (text: *const c_char) => {
     // SAFETY: it is NULL or terminated.
     unsafe { CStr::from_ptr(input(text, "the name").map(|_| text)?) }
 });
+
+/// The place for the handle of a new object. The call is refused if memory is short.
+pub struct NewHandle<T>(Out<*mut T>);
+
+argument!([T] NewHandle<T> = (pointer: *mut *mut T) => {
+    // SAFETY: it is NULL or writable.
+    let place = unsafe { Out::new(pointer, "the place for the result") }?;
+    require_headroom().map(|()| NewHandle(place))?
+});
+
+impl<T> NewHandle<T> {
+    pub fn set(self, handle: *mut T) {
+        self.0.set(handle);
+    }
+}
 
 /// A pointer and the count that follows it. Nothing is read or checked until it is asked for, so a
 /// count can be refused first.

@@ -3,11 +3,11 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
-use crate::abi::convert::args::{Out, array, null, read_text, require_no_flags};
+use crate::abi::convert::args::{array, null, read_text, require_no_flags};
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Fid, Object, Table, count, object, status};
 use crate::abi::convert::info::{AddressPointer, read_address};
-use crate::abi::convert::pointers::{Array, Reply};
+use crate::abi::convert::pointers::{Array, NewHandle, Reply};
 use crate::abi::convert::unsupported::{base_ops, enosys};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -63,7 +63,7 @@ static OPS: Table<Ops> = Table(Ops {
 pub fn open(
     domain: Fid<'_, Arc<Domain>>,
     attr: &mut sys::fi_av_attr,
-    out: Out<*mut sys::fid_av>,
+    out: NewHandle<sys::fid_av>,
     context: *mut c_void,
 ) -> Result<()> {
     let av = Arc::new(Av::open(&domain, attr)?);

@@ -3,11 +3,11 @@
 use std::ffi::c_void;
 
 use super::ep_handle::EndpointHandle;
-use crate::abi::convert::args::{Out, require_no_flags};
+use crate::abi::convert::args::require_no_flags;
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Fid, Object, Table};
 use crate::abi::convert::info::{AddressPointer, socket_name};
-use crate::abi::convert::pointers::{Bytes, Reply};
+use crate::abi::convert::pointers::{Bytes, NewHandle, Reply};
 use crate::abi::convert::unsupported::{NO_CM, base_ops};
 use crate::base::error::{Error, Result};
 use crate::base::log::{log, refuse};
@@ -110,7 +110,7 @@ fn join(
     ep: Datagram<'_>,
     group: AddressPointer,
     flags: u64,
-    out: Out<*mut sys::fid_mc>,
+    out: NewHandle<sys::fid_mc>,
     context: *mut c_void,
 ) -> Result<()> {
     let Address::Ud(group) = group.read(EpType::Dgram)? else { return Err(Error::INVAL) };

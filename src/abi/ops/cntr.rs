@@ -3,10 +3,11 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use crate::abi::convert::args::{Out, require_no_flags};
+use crate::abi::convert::args::require_no_flags;
 use crate::abi::convert::control::Control;
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Fid, Table, guard, object, shared_objects, status};
+use crate::abi::convert::pointers::NewHandle;
 use crate::abi::convert::unsupported::base_ops;
 use crate::abi::convert::wait;
 use crate::base::error::{Error, Result};
@@ -39,7 +40,7 @@ const fn outcome(errors: bool) -> Outcome {
 pub fn open(
     domain: Fid<'_, Arc<Domain>>,
     attr: &mut sys::fi_cntr_attr,
-    out: Out<*mut sys::fid_cntr>,
+    out: NewHandle<sys::fid_cntr>,
     context: *mut c_void,
 ) -> Result<()> {
     let counter = Arc::new(Counter::open(&domain, attr)?);

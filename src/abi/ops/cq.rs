@@ -11,7 +11,7 @@ use crate::abi::convert::control::Control;
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Fid, Table, count, counted, object, shared_objects};
 use crate::abi::convert::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};
-use crate::abi::convert::pointers::TextBuffer;
+use crate::abi::convert::pointers::{NewHandle, TextBuffer};
 use crate::abi::convert::unsupported::base_ops;
 use crate::abi::convert::wait;
 use crate::base::error::{Error, Result};
@@ -100,7 +100,7 @@ fn tables<const LOCKS: bool>(format: u32, kind: EpType) -> Result<&'static Table
 pub fn open(
     domain: Fid<'_, Arc<Domain>>,
     attr: &mut sys::fi_cq_attr,
-    out: Out<*mut sys::fid_cq>,
+    out: NewHandle<sys::fid_cq>,
     context: *mut c_void,
 ) -> Result<()> {
     let tables = if domain.threading.locks() { tables::<true> } else { tables::<false> }(

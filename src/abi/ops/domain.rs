@@ -15,6 +15,7 @@ use super::shared;
 use crate::abi::convert::args::{Out, require_no_flags};
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Fid, Table, shared_objects};
+use crate::abi::convert::pointers::NewHandle;
 use crate::abi::convert::unsupported::{base_ops, enosys};
 use crate::base::error::{Error, Result};
 use crate::base::lock::Level;
@@ -51,7 +52,7 @@ static OPS: Table<sys::fi_ops_domain> = Table(sys::fi_ops_domain {
 pub fn open(
     fabric: Fid<'_, OpenFabric>,
     info: Info,
-    out: Out<*mut sys::fid_domain>,
+    out: NewHandle<sys::fid_domain>,
     context: *mut c_void,
 ) -> Result<()> {
     open_with_flags(fabric, info, out, 0, context)
@@ -60,7 +61,7 @@ pub fn open(
 pub fn open_with_flags(
     fabric: Fid<'_, OpenFabric>,
     info: Info,
-    out: Out<*mut sys::fid_domain>,
+    out: NewHandle<sys::fid_domain>,
     flags: u64,
     context: *mut c_void,
 ) -> Result<()> {

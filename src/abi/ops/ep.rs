@@ -8,11 +8,11 @@ use super::flow_control::Credited;
 use super::options::{self, OptionName};
 use super::requests::{self, RequestFid};
 use super::{atomic, binding, cm, msg, rdm, rma};
-use crate::abi::convert::args::{Out, require_no_flags};
+use crate::abi::convert::args::require_no_flags;
 use crate::abi::convert::control::Control;
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Fid, Table, count};
-use crate::abi::convert::pointers::{Bytes, Reply};
+use crate::abi::convert::pointers::{Bytes, NewHandle, Reply};
 use crate::abi::convert::unsupported::{NO_EP, bare_endpoint, base_ops};
 use crate::base::error::Result;
 use crate::base::lock::Threading;
@@ -88,7 +88,7 @@ fn publish_first<S: Tables>(
 pub fn open(
     domain: Fid<'_, Arc<Domain>>,
     info: Info,
-    out: Out<*mut sys::fid_ep>,
+    out: NewHandle<sys::fid_ep>,
     context: *mut c_void,
 ) -> Result<()> {
     open_with_flags(domain, info, out, 0, context)
@@ -97,7 +97,7 @@ pub fn open(
 pub fn open_with_flags(
     domain: Fid<'_, Arc<Domain>>,
     info: Info,
-    out: Out<*mut sys::fid_ep>,
+    out: NewHandle<sys::fid_ep>,
     flags: u64,
     context: *mut c_void,
 ) -> Result<()> {

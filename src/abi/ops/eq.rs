@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use super::fabric_handle::OpenFabric;
 use super::requests;
-use crate::abi::convert::args::{Out, error_data, null, require_no_flags};
+use crate::abi::convert::args::{error_data, null, require_no_flags};
 use crate::abi::convert::control::Control;
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Fid, Table, count, object, shared_objects};
-use crate::abi::convert::pointers::{Bytes, TextBuffer};
+use crate::abi::convert::pointers::{Bytes, NewHandle, TextBuffer};
 use crate::abi::convert::unsupported::base_ops;
 use crate::abi::convert::wait;
 use crate::base::error::{Error, Result};
@@ -38,7 +38,7 @@ static OPS: Table<sys::fi_ops_eq> = Table(sys::fi_ops_eq {
 pub fn open(
     fabric: Fid<'_, OpenFabric>,
     attr: &mut sys::fi_eq_attr,
-    out: Out<*mut sys::fid_eq>,
+    out: NewHandle<sys::fid_eq>,
     context: *mut c_void,
 ) -> Result<()> {
     let eq = Arc::new(Eq::open(&fabric.0, attr, fabric.header().api_version)?);

@@ -9,9 +9,10 @@ use super::domain;
 use super::eq;
 use super::fabric_handle::OpenFabric;
 use super::pep;
-use crate::abi::convert::args::{Out, array};
+use crate::abi::convert::args::array;
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Table, downcast, status};
+use crate::abi::convert::pointers::NewHandle;
 use crate::abi::convert::unsupported::{base_ops, enosys};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -36,7 +37,7 @@ static OPS: Table<sys::fi_ops_fabric> = Table(sys::fi_ops_fabric {
 /// A fabric has no state, so any name will do; a wildcard listener's is on no device at all.
 pub fn open(
     _: *mut sys::fi_fabric_attr,
-    out: Out<*mut sys::fid_fabric>,
+    out: NewHandle<sys::fid_fabric>,
     context: *mut c_void,
 ) -> Result<()> {
     let fid = handle::fid(sys::FI_CLASS_FABRIC, &FID_OPS, context);

@@ -183,7 +183,7 @@ unsafe fn open(
         key: registration.key(),
     };
     let mr = Mr { registration, addr: attr.addr, reporter, domain: domain.clone() };
-    let fid = handle::publish(fid, mr);
+    let fid = handle::try_publish(fid, mr, |_, _| Ok(()))?;
     out.set(fid);
     // SAFETY: with a reporter, the program may not use the handle until it has read the event.
     if let Some(reporter) = &unsafe { object::<Mr>(fid) }.reporter {

@@ -7,12 +7,12 @@ use super::cm::connection_data;
 use super::fabric_handle::OpenFabric;
 use super::options::{OptionName, no_option};
 use super::requests;
-use crate::abi::convert::args::{Out, require_no_flags};
+use crate::abi::convert::args::require_no_flags;
 use crate::abi::convert::control::Control;
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Fid, Object, Table};
 use crate::abi::convert::info::socket_name;
-use crate::abi::convert::pointers::{Bytes, Reply};
+use crate::abi::convert::pointers::{Bytes, NewHandle, Reply};
 use crate::abi::convert::unsupported::{NO_CM, NO_EP, base_ops};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -56,7 +56,7 @@ static CM_OPS: Table<sys::fi_ops_cm> = Table(sys::fi_ops_cm {
 pub fn open(
     fabric: Fid<'_, OpenFabric>,
     mut info: Info,
-    out: Out<*mut sys::fid_pep>,
+    out: NewHandle<sys::fid_pep>,
     context: *mut c_void,
 ) -> Result<()> {
     info.fabric.api_version = fabric.header().api_version;

@@ -10,6 +10,7 @@ use crate::abi::convert::args::read_text;
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{downcast, guard, status};
 use crate::abi::convert::info::{read_hints, write_list};
+use crate::base::alloc::require_headroom;
 use crate::base::error::Error;
 use crate::base::settings;
 use crate::ffi::{log, sys};
@@ -117,6 +118,7 @@ unsafe extern "C" fn getinfo(
     results: *mut *mut sys::fi_info,
 ) -> c_int {
     status(|| {
+        require_headroom()?;
         // SAFETY: each argument is NULL or as fi_getinfo(3) describes it.
         let (node, service, results) =
             unsafe { (read_text(node), read_text(service), results.as_mut().ok_or(Error::INVAL)?) };

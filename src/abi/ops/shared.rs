@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::ep_handle::{OpFlags, ReceiveContext};
 use super::msg;
 use super::options::no_option;
-use crate::abi::convert::args::Out;
 use crate::abi::convert::control::Control;
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{self, Fid, Table, count, object, shared_objects};
 use crate::abi::convert::info;
+use crate::abi::convert::pointers::NewHandle;
 use crate::abi::convert::unsupported::{NO_EP, bare_endpoint, base_ops};
 use crate::base::error::{Error, Result};
 use crate::base::lock::Threading;
@@ -37,7 +37,7 @@ static TRANSMIT_OPS: Table<sys::fi_ops_ep> = Table(NO_OPTIONS);
 pub fn open_receive(
     domain: Fid<'_, Arc<Domain>>,
     attr: Option<&sys::fi_rx_attr>,
-    out: Out<*mut sys::fid_ep>,
+    out: NewHandle<sys::fid_ep>,
     context: *mut c_void,
 ) -> Result<()> {
     let attr = info::read_rx(attr);
@@ -56,7 +56,7 @@ pub fn open_receive(
 pub fn open_transmit(
     domain: Fid<'_, Arc<Domain>>,
     attr: Option<&sys::fi_tx_attr>,
-    out: Out<*mut sys::fid_stx>,
+    out: NewHandle<sys::fid_stx>,
     context: *mut c_void,
 ) -> Result<()> {
     let shared = Arc::new(SharedTransmit::open(&domain, info::read_tx(attr))?);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Enabled, Endpoint, Retained, Service, Setup, unbound};
+use crate::base::alloc::require_headroom;
 use crate::base::error::{Error, Result};
 use crate::ep::bindings::{Bindings, Direction};
 use crate::ffi::sys;
@@ -32,6 +33,7 @@ impl<S: Service> Endpoint<S> {
     pub fn enable(&self) -> Result<()> {
         let mut guard = self.setup.lock();
         let Some(setup) = guard.as_deref_mut() else { return Ok(()) };
+        require_headroom()?;
         let mut _counted_cqs = Vec::new();
         let mut enabled = self.build(setup, &mut _counted_cqs)?;
         // They were checked when they were accepted, so only the device can refuse one now.

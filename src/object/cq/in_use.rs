@@ -33,8 +33,9 @@ pub(super) fn add(cq: &Arc<Cq>) {
 
 pub(super) fn remove(cq: &Cq) {
     let mut in_use = IN_USE.write();
-    if let Some((cq, queues @ 2..)) = in_use.remove(&key(cq)) {
-        in_use.insert(key(&cq), (cq, queues - 1));
+    match in_use.get_mut(&key(cq)) {
+        Some((_, queues @ 2..)) => *queues -= 1,
+        _ => drop(in_use.remove(&key(cq))),
     }
 }
 

@@ -163,7 +163,7 @@ impl Connection {
         open: bool,
     ) -> Result<()> {
         self.with(|inner| {
-            inner.device.add_qp(qp.number(), Arc::downgrade(self) as Weak<dyn QpWatcher>);
+            inner.device.add_qp(qp.number(), Arc::downgrade(self) as Weak<dyn QpWatcher>)?;
             let qp = Arc::clone(qp);
             inner.attached = Some(Attached { qp, shared_receive, subscription: None, sink });
             if open {

@@ -1,6 +1,7 @@
 //! The work queues of a poller, and the way to each from its completions.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -47,7 +48,9 @@ pub struct Row<O> {
 pub struct Table<O> {
     rows: Vec<Stable<Row<O>>>,
     /// The lowest is used first, so that the table can shrink from its end.
-    free: BTreeSet<QueueIndex>,
+    /// It has room for every row, and may also hold indices past their end.
+    free: BinaryHeap<Reverse<QueueIndex>>,
+    is_free: Vec<bool>,
     /// For each QP on a shared receive queue, the index that its `wr_id` cannot give.
     pub by_qp: FxHashMap<u32, QueueIndex>,
 }
@@ -59,25 +62,34 @@ impl<O: Default> Table<O> {
 
     /// Takes a row, which stays vacant until a queue is put there.
     pub fn add(&mut self, owner: O) -> Result<(QueueIndex, Shortcut<Row<O>>)> {
-        self.rows.try_reserve(1)?;
-        let index = self.free.pop_first().unwrap_or(self.len());
-        if index == self.len() {
-            self.rows.push(Stable::new(Row::default()));
-        }
+        let index = match self.free.pop() {
+            Some(Reverse(index)) if index < self.len() => index,
+            _ => {
+                self.free.clear();
+                self.free.try_reserve(self.rows.len() + 1)?;
+                self.is_free.try_reserve(1)?;
+                self.rows.try_reserve(1)?;
+                self.is_free.push(false);
+                self.rows.push(Stable::new(Row::default()));
+                self.len() - 1
+            }
+        };
+        self.is_free[index as usize] = false;
         let row = &mut self.rows[index as usize];
         row.owner = owner;
         Ok((index, row.shortcut()))
     }
 
+    /// It takes no memory, so closing works when there is none.
     pub fn remove(&mut self, index: QueueIndex) {
         *self.rows[index as usize] = Row::default();
-        self.free.insert(index);
-        while self.free.remove(&self.len().wrapping_sub(1)) {
+        self.is_free[index as usize] = true;
+        self.free.push(Reverse(index));
+        while self.is_free.pop_if(|is_free| *is_free).is_some() {
             self.rows.pop();
         }
-        if self.rows.len() < self.rows.capacity() / 8 {
-            self.rows.shrink_to(self.rows.len() * 2);
-            self.by_qp.shrink_to_fit();
+        if self.rows.is_empty() {
+            *self = Self::default();
         }
     }
 

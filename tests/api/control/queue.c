@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <sys/resource.h>
 
+#include "heap.h"
 #include "traffic.h"
 
 static struct fid_eq *writable_eq(struct side *side)
@@ -53,20 +54,6 @@ TEST(eq_write_refuses_an_event_beyond_its_limit)
 	expect_no_event(eq);
 }
 
-/* Leaves the process 16 MiB more than it has, and returns the limit that it had. */
-static struct rlimit limit_memory(void)
-{
-	FILE *status = fopen("/proc/self/statm", "r");
-	struct rlimit usual;
-	long pages;
-
-	CHECK_EQ(fscanf(status, "%ld", &pages), 1);
-	fclose(status);
-	OK(getrlimit(RLIMIT_AS, &usual));
-	OK(setrlimit(RLIMIT_AS, &(struct rlimit){ pages * getpagesize() + (16 << 20), usual.rlim_max }));
-	return usual;
-}
-
 TEST(eq_that_fills_memory_still_reports_its_connections, .tags = HEAVY)
 {
 	static uint8_t event[4096];
@@ -83,7 +70,7 @@ TEST(eq_that_fills_memory_still_reports_its_connections, .tags = HEAVY)
 		connect_sides(client, server, NULL);
 		post_recv(server, 0, 8, CTX(1));
 		OK(fi_shutdown(client->ep, 0));
-		struct rlimit usual = limit_memory();
+		limit_growth(16 << 20);
 
 		while ((result = fi_eq_write(server->eq, FI_NOTIFY, event, len, 0)) == (ssize_t)len)
 			written++;
@@ -94,7 +81,7 @@ TEST(eq_that_fills_memory_still_reports_its_connections, .tags = HEAVY)
 		}
 		expect_event(server->eq, FI_SHUTDOWN, &server->ep->fid);
 		CHECK_EQ(fi_eq_write(server->eq, FI_NOTIFY, event, len, 0), len);
-		OK(setrlimit(RLIMIT_AS, &usual));
+		limit_growth(0);
 	}
 }
 

@@ -1,19 +1,6 @@
 /* Address vectors that are large, full of duplicates, or short of memory. */
-#include <sys/resource.h>
-
 #include "heap.h"
 #include "traffic.h"
-
-/* Leaves room for about this many more bytes of address space, or with 0 for any number. */
-static void limit_growth(size_t bytes)
-{
-	struct rlimit limit;
-
-	OK(getrlimit(RLIMIT_AS, &limit));
-	limit.rlim_cur = bytes ? shell("cut -d' ' -f1 /proc/%d/statm", getpid()) * getpagesize() + bytes
-			       : limit.rlim_max;
-	OK(setrlimit(RLIMIT_AS, &limit));
-}
 
 static void next_qp(struct name *name) { ud_of(name)->qpn++; }
 static void next_qp_with_a_service(struct name *name) { ud_of(name)->service = ud_of(name)->qpn++; }

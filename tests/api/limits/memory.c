@@ -1,24 +1,10 @@
 /* Memory: a CQ that goes unread holds its senders back, and closing gives back what opening took. */
-#include <sys/resource.h>
+#include <malloc.h>
 
 #include "heap.h"
 #include "traffic.h"
 
 #define HEADROOM (3 << 20)
-
-static struct rlimit usual;
-
-/* As ulimit -v, a little above what the process has now. */
-static void limit_address_space(void)
-{
-	FILE *statm = fopen("/proc/self/statm", "r");
-	unsigned long pages;
-
-	CHECK_EQ(fscanf(statm, "%lu", &pages), 1);
-	fclose(statm);
-	OK(getrlimit(RLIMIT_AS, &usual));
-	OK(setrlimit(RLIMIT_AS, &(struct rlimit){ pages * getpagesize() + HEADROOM, usual.rlim_max }));
-}
 
 enum flood { SENDS, RECEIVES, SHARED_RECEIVES, COUNTED_RECEIVES, LATE_RECEIVES };
 
@@ -60,7 +46,7 @@ static void flood_unread(struct pair (*open_pair)(const struct opts *), enum flo
 		post_recv(p.b, 0, 8, NULL);
 	if (flood == LATE_RECEIVES)
 		OK(fi_shutdown(p.b->ep, 0));
-	limit_address_space();
+	limit_growth(HEADROOM);
 	/* The second time, the endpoint closes with the CQ still full. */
 	for (int closes = 0; closes < 2; closes++) {
 		ssize_t result;
@@ -80,7 +66,7 @@ static void flood_unread(struct pair (*open_pair)(const struct opts *), enum flo
 		}
 		CHECK_EQ(fi_cq_read(cq, NULL, 0), -FI_EAGAIN);
 	}
-	OK(setrlimit(RLIMIT_AS, &usual));
+	limit_growth(0);
 }
 
 TEST_BOTH(unread_cq_holds_back_sends, .tags = SIM | HEAVY)
@@ -113,7 +99,7 @@ static void **take_all_memory(void)
 {
 	void **list = NULL;
 
-	limit_address_space();
+	limit_growth(HEADROOM);
 	for (size_t size = 1 << 20; size >= sizeof(void *); size = size > 1024 ? size / 2 : size - 8)
 		for (void **block; (block = malloc(size)); list = block)
 			*block = list;
@@ -126,7 +112,7 @@ static void give_back(void **list)
 		next = *list;
 		free(list);
 	}
-	OK(setrlimit(RLIMIT_AS, &usual));
+	limit_growth(0);
 }
 
 /* A full queue and a counter each move completions into memory that the CQ does not have. */
@@ -229,4 +215,66 @@ TEST_BOTH(device_cqs_go_from_under_the_last_endpoint, .profile = "small-cq")
 		expect_completion(p.b->rxcq, CTX(1));
 	transfer(p.a, p.b, 8);
 	CHECK_EQ(polls_of_an_empty_read(p.b->rxcq), 1);
+}
+
+enum object { FABRIC, REGION, COUNTER, EQ, AV, CQ, ENDPOINT, ENABLED_ENDPOINT, OBJECTS };
+
+static int open_one(struct side *side, enum object kind, struct fid **fid)
+{
+	struct fid_ep *ep;
+	int result;
+
+	switch (kind) {
+	case ENDPOINT:
+		return fi_endpoint(side->domain, side->info, (void *)fid, NULL);
+	case ENABLED_ENDPOINT:
+		if ((result = fi_endpoint(side->domain, side->info, &ep, NULL)))
+			return result;
+		OK(fi_ep_bind(ep, &side->txcq->fid, FI_TRANSMIT | FI_RECV));
+		OK(fi_ep_bind(ep, side->av ? &side->av->fid : &side->eq->fid, 0));
+		if ((result = fi_enable(ep)))
+			OK(fi_close(&ep->fid));
+		*fid = &ep->fid;
+		return result;
+	case CQ:
+		return fi_cq_open(side->domain, &(struct fi_cq_attr){ 0 }, (void *)fid, NULL);
+	case EQ:
+		return fi_eq_open(side->fabric, &(struct fi_eq_attr){ 0 }, (void *)fid, NULL);
+	case COUNTER:
+		return fi_cntr_open(side->domain, &(struct fi_cntr_attr){ 0 }, (void *)fid, NULL);
+	case AV:
+		return fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, (void *)fid, NULL);
+	case REGION:
+		return fi_mr_reg(side->domain, side->buf, 8, FI_REMOTE_READ, 0, 0, 0, (void *)fid, NULL);
+	default:
+		return fi_fabric(side->info->fabric_attr, (void *)fid, NULL);
+	}
+}
+
+/* Objects are opened until that is refused, and closed with no memory left at all. */
+TEST_BOTH(opening_is_refused_when_memory_is_short, .tags = SIM | HEAVY)
+{
+	static struct fid *opened[1 << 17];
+	struct pair p = open_pair(OPTS(.tx_size = 4, .rx_size = 4));
+
+	for (enum object kind = 0; kind < OBJECTS; kind++) {
+		size_t count = 0;
+		void **taken;
+		int result;
+
+		note("kind %d", kind);
+		limit_growth(HEADROOM / 8);
+		while (!(result = open_one(p.a, kind, &opened[count])))
+			CHECK(++count < COUNT(opened));
+		CHECK_EQ(result, -FI_ENOMEM);
+		/* The simulated NIC itself needs some to flush a QP. */
+		taken = kind == ENABLED_ENDPOINT ? NULL : take_all_memory();
+		while (count)
+			OK(fi_close(opened[--count]));
+		give_back(taken);
+		malloc_trim(0);
+		OK(open_one(p.a, kind, opened));
+		OK(fi_close(opened[0]));
+	}
+	transfer(p.a, p.b, 8);
 }
