@@ -7,6 +7,8 @@ use super::{ANY_SOURCE, Selector, Source};
 
 /// No node has this index, so the bounds check of a node is also the test for a list's end.
 const END: u32 = u32::MAX;
+/// The order of a node that holds no receive.
+const FREE: u64 = u64::MAX;
 
 #[derive(Default)]
 struct Node<R> {
@@ -44,6 +46,8 @@ pub struct Posted<R> {
     buckets: Buckets,
     free: u32,
     posts: u64,
+    /// The node that [`Self::search`] last found.
+    searched: usize,
     /// Some receive has named a source or had no bucket, so one list is not all there is to search.
     varied: bool,
 }
@@ -51,7 +55,7 @@ pub struct Posted<R> {
 impl<R: Copy + Default> Posted<R> {
     pub(super) fn new(hashed: u64) -> Self {
         let (nodes, lists, buckets) = (Vec::new(), Vec::new(), Buckets::new(0, hashed));
-        Self { nodes, lists, buckets, free: 0, posts: 0, varied: false }
+        Self { nodes, lists, buckets, free: 0, posts: 0, searched: 0, varied: false }
     }
 
     /// Makes room for one receive.
@@ -168,7 +172,8 @@ impl<R: Copy + Default> Posted<R> {
 
     #[inline(always)]
     pub fn remove(&mut self, Place { list, previous, index, next }: Place) -> Option<()> {
-        self.nodes.get_mut(index as usize)?.next = std::mem::replace(&mut self.free, index);
+        let node = self.nodes.get_mut(index as usize)?;
+        (node.next, node.order) = (std::mem::replace(&mut self.free, index), FREE);
         let list = self.lists.get_mut(list)?;
         if previous == END {
             list.first = next;
@@ -179,11 +184,18 @@ impl<R: Copy + Default> Posted<R> {
         Some(())
     }
 
-    /// The earliest receive that `wanted` picks. This visits them all.
-    pub fn search(&self, wanted: impl Fn(&R) -> bool) -> Option<(Place, &R)> {
-        let firsts =
-            (0..self.lists.len()).filter_map(|list| self.first(list, |node| wanted(&node.receive)));
-        firsts.min_by_key(|found| found.1.order).map(|(place, node)| (place, &node.receive))
+    /// Some receive that `wanted` picks. Programs cancel receives in runs, and those that were posted
+    /// together are neighbours, so this looks outwards from the last that it found.
+    pub fn search(&mut self, wanted: impl Fn(&R) -> bool) -> Option<(Place, &R)> {
+        let (nodes, start) = (&self.nodes, self.searched);
+        let around = |distance| [start + distance, start.wrapping_sub(distance + 1)];
+        let picked = |node: &Node<R>| node.order != FREE && wanted(&node.receive);
+        self.searched =
+            (0..nodes.len()).flat_map(around).find(|&at| nodes.get(at).is_some_and(picked))?;
+        let Node { selector: Selector { tag, ignore, source }, order, .. } = nodes[self.searched];
+        let masked = ignore & self.buckets.hashed != 0;
+        let list = if masked { self.buckets.count() } else { self.buckets.of(tag, source) };
+        self.first(list, |node| node.order == order).map(|(place, node)| (place, &node.receive))
     }
 
     fn indices(&self) -> impl Iterator<Item = u32> {
@@ -216,7 +228,11 @@ impl<R: Copy + Default> Posted<R> {
         waiting.sort_unstable_by_key(|&index| self.nodes[index as usize].order);
         extend_to(&mut lists, buckets.count() + 1, |_| List { first: END, last: END })?;
         // The free list ends at the old length, which is where the new nodes carry it on.
-        extend_to(&mut self.nodes, items, |at| Node { next: at as u32 + 1, ..Node::default() })?;
+        extend_to(&mut self.nodes, items, |at| Node {
+            next: at as u32 + 1,
+            order: FREE,
+            ..Node::default()
+        })?;
         (self.lists, self.buckets) = (lists, buckets);
         for index in waiting {
             self.nodes[index as usize].next = END;

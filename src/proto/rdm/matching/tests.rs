@@ -90,7 +90,7 @@ proptest! {
                 }
                 Step::Cancel(from) => {
                     let expected = remove_first(&mut receives, |&(number, _)| number >= from);
-                    let (found, number_found) = matcher.posted.search(|&number| number >= from).map(|(place, &own)| (place, own)).unzip();
+                    let (found, number_found) = matcher.posted.search(|&number| number == expected.unwrap_or(from)).map(|(place, &own)| (place, own)).unzip();
                     prop_assert_eq!(number_found, expected);
                     found.inspect(|&place| matcher.posted.remove(place).unwrap());
                 }
@@ -112,6 +112,27 @@ fn a_few_ignored_bits_are_learnt_and_a_wide_mask_is_not() {
     }
     assert!(matcher.hashes(0x3 << 32));
     assert!(!matcher.hashes(1));
+}
+
+#[test]
+fn cancelling_a_run_of_receives_takes_linear_time() {
+    const COUNT: u64 = 2000;
+    for backwards in [false, true] {
+        let (mut posted, visits) = (Matcher::<u64, ()>::new().posted, std::cell::Cell::new(0));
+        for tag in 0..COUNT {
+            posted.reserve().unwrap();
+            posted.push(Selector { tag, ignore: 0, source: ANY_SOURCE }, tag);
+        }
+        for tag in (0..COUNT).map(|at| if backwards { COUNT - 1 - at } else { at }) {
+            let wanted = |&own: &u64| {
+                visits.set(visits.get() + 1);
+                own == tag
+            };
+            let (place, _) = posted.search(wanted).unwrap();
+            posted.remove(place);
+        }
+        assert!(visits.get() <= 3 * COUNT, "{}", visits.get());
+    }
 }
 
 #[test]
