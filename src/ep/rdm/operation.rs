@@ -110,6 +110,14 @@ impl Operation {
         self.id as u32
     }
 
+    /// Whether part of an operation that is still in its queue may have gone out.
+    pub fn has_begun(&self) -> bool {
+        !matches!(
+            self.task,
+            Task::Message(_) | Task::Atomic { .. } | Task::Rdma(Rdma { posted: 0, .. })
+        )
+    }
+
     pub fn expect_answer(&mut self) {
         self.awaits_answer = true;
         self.pending += 1;

@@ -307,6 +307,22 @@ impl Engine {
         })
     }
 
+    /// Cancels an operation of which the peer has heard nothing yet.
+    pub fn cancel_transmit(&mut self, context: usize) {
+        let is_wanted = |&at: &u32| {
+            let operation = &self.operations[at];
+            let Ticket { context: own, flags } = operation.ticket;
+            own == context && flags & Ticket::INJECTED == 0 && !operation.has_begun()
+        };
+        let found = (0..self.connections.end()).find_map(|index| {
+            Some((index, self.connections.get(index)?.requests.iter().position(is_wanted)?))
+        });
+        let Some((index, place)) = found else { return };
+        let at = self.connections[index].requests.remove(place);
+        at.into_iter().for_each(|at| self.settle(at, Some(failure(Error::CANCELED))));
+        self.pump(index);
+    }
+
     /// How many more operations any one peer is sure to take.
     pub fn tx_size_left(&self) -> usize {
         let loads = self.connections.iter().map(Connection::load);

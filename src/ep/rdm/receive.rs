@@ -240,7 +240,7 @@ impl Engine {
         self.reporter.receive_failed(ticket, entry, failure(error));
     }
 
-    /// `fi_cancel`. Only a receive that has not matched can be cancelled.
+    /// `fi_cancel`. A receive that has matched goes on.
     pub fn cancel(&mut self, context: usize) {
         for kind in [1, 0] {
             let posted = &mut self.inbox.matchers[kind].posted;
@@ -249,6 +249,7 @@ impl Engine {
                 return self.withdraw(receive, Error::CANCELED);
             }
         }
+        self.cancel_transmit(context);
     }
 
     pub fn cancel_all(&mut self, error: Error) {

@@ -12,13 +12,13 @@ enum kind { MESSAGE, RECEIVE, MULTI, PEEK, READ, WRITE, ADD };
 static struct job {
 	enum kind kind;
 	int side, peer; /* a receive's peer is -1 for any */
-	bool tagged, waits, failed;
+	bool tagged, waits, failed, cancelled;
 	uint64_t tag, ignore, flags, word;
 	uint8_t *buf, *target;
 	size_t len;
 	struct job *taker; /* what took a message */
 	bool whole;        /* and got all that it had room for */
-} jobs[8 * STEPS], *next_job;
+} jobs[8 * STEPS], *next_job, *catchers[SIDES][2];
 
 static struct side *sides[SIDES];
 static fi_addr_t addrs[SIDES];
@@ -72,9 +72,9 @@ static void post_message(struct job *job)
 	struct fi_msg_tagged tagged = { iov, desc, count, addr, job->tag, job->ignore, job, job - jobs };
 
 	if (job->tagged)
-		OK((job->kind == MESSAGE ? fi_tsendmsg : fi_trecvmsg)(ep, &tagged, job->flags));
+		POST((job->kind == MESSAGE ? fi_tsendmsg : fi_trecvmsg)(ep, &tagged, job->flags));
 	else
-		OK((job->kind == MESSAGE ? fi_sendmsg : fi_recvmsg)(ep, &msg, job->flags));
+		POST((job->kind == MESSAGE ? fi_sendmsg : fi_recvmsg)(ep, &msg, job->flags));
 }
 
 static uint64_t any_flags(const struct job *job)
@@ -179,7 +179,8 @@ static void check_entry(int side, const struct fi_cq_err_entry *entry, fi_addr_t
 	CHECK(job->side == side && job->waits);
 	job->waits = job->kind == MULTI && !(entry->flags & FI_MULTI_RECV);
 	job->failed = entry->err && !(receives && (unmatched || entry->err == FI_ETRUNC));
-	if (job->failed && !breaking)
+	job->cancelled = entry->err == FI_ECANCELED;
+	if (job->failed && !job->cancelled && !breaking)
 		FAIL("job %td of kind %d: %s", job - jobs, job->kind, fi_strerror(entry->err));
 	if (receives && !unmatched)
 		check_arrival(job, entry, source);
@@ -215,20 +216,19 @@ static bool must_arrive(const struct job *job)
 	return !job->failed && (!breaking || device_has(DEV_ACKNOWLEDGEMENTS) || job->flags & levels);
 }
 
-/* Takes whatever is left with receives that match anything, and says whether nothing is. */
-static bool settle(bool cancels)
+/* Takes whatever is left with receives that match anything, and gives a job that is not over. */
+static struct job *unsettled(bool cancels)
 {
-	static struct job *catchers[SIDES][2];
-	bool settled = true;
+	struct job *open = NULL;
 
 	for (int side = 0; side < SIDES; side++) {
 		for (int tagged = 0; tagged < 2 && !cancels; tagged++) {
 			struct job **job = &catchers[side][tagged];
 
-			if (*job && *job < next_job && (*job)->waits && (*job)->word == SPOILT)
+			if (*job && (*job)->waits)
 				continue;
 			*job = new_job(RECEIVE, side, 20000);
-			(*job)->peer = -1, (*job)->tagged = tagged, (*job)->ignore = ~0ULL, (*job)->word = SPOILT;
+			(*job)->peer = -1, (*job)->tagged = tagged, (*job)->ignore = ~0ULL;
 			post_message(*job);
 		}
 		check_some_entries(side, sides[side]->txcq);
@@ -239,10 +239,20 @@ static bool settle(bool cancels)
 
 		if (cancels && is_posted && job->waits)
 			OK(fi_cancel(&sides[job->side]->ep->fid, job));
-		settled &= !(job->waits && (cancels || !is_posted));
-		settled &= !(job->kind == MESSAGE && must_arrive(job) && !job->whole);
+		if (job->waits ? cancels || !is_posted : job->kind == MESSAGE && must_arrive(job) && !job->whole)
+			open = open ?: job;
 	}
-	return settled;
+	return open;
+}
+
+static void settle(bool cancels)
+{
+	int64_t deadline = now_ms() + PATIENCE_MS;
+
+	for (struct job *job; (job = unsettled(cancels));)
+		if (!keep_waiting(deadline))
+			FAIL("job %td of kind %d, %zu bytes from %d to %d with flags %#lx, %s", job - jobs, job->kind, job->len,
+			     job->side, job->peer, job->flags, job->waits ? "has no entry" : job->taker ? "failed there" : "is lost");
 }
 
 static void check_history(void)
@@ -250,6 +260,7 @@ static void check_history(void)
 	for (struct job *job = jobs; job < next_job; job++) {
 		CHECK_FILLED(job->buf, job->len, SPOILT);
 		check_guards(job->buf, job->len);
+		CHECK(!(job->cancelled && job->taker));
 		if (job->kind == WRITE && must_arrive(job))
 			CHECK_FILLED(job->target, job->len, job - jobs);
 		for (struct job *later = job + 1; later < next_job; later++) {
@@ -265,13 +276,34 @@ static void check_history(void)
 	}
 }
 
+static void break_something(void)
+{
+	static const enum simnic_call calls[] = { SIMNIC_ibv_post_send, SIMNIC_ibv_create_qp, SIMNIC_rdma_accept };
+
+	simnic()->reuse_qp_numbers(below(2));
+	simnic()->slow_last_wqe(below(2));
+	if (below(2))
+		simnic()->drop_connections(below(2));
+	else if (below(3))
+		simnic()->fail_nth(calls[below(COUNT(calls))], 1 + below(4), ENOMEM);
+	else
+		simnic()->fail_qps();
+}
+
+static void progress_by_itself(struct fi_info *hints)
+{
+	hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
+}
+
 static void run(unsigned seed)
 {
 	note("seed %u", state = seed);
 	next_job = jobs;
+	memset(catchers, 0, sizeof(catchers));
 	for (int i = 0; i < SIDES; i++) {
 		sides[i] = open_rdm(OPTS(.caps = FI_DIRECTED_RECV | FI_SOURCE | FI_ATOMIC | FI_FENCE, .one_cq = i == 1,
-					 .threading = i ? FI_THREAD_DOMAIN : FI_THREAD_SAFE));
+					 .threading = i ? FI_THREAD_DOMAIN : FI_THREAD_SAFE,
+					 .tune = i == 2 ? progress_by_itself : NULL));
 		sources[i] = window_on(sides[i], filled(LONGEST, i), LONGEST, FI_REMOTE_READ);
 		words[i] = window_on(sides[i], zeroed(8), 8, REMOTE_ACCESS);
 	}
@@ -294,7 +326,7 @@ static void run(unsigned seed)
 		else if (choice < 98)
 			hold_on_sim(!below(3));
 		else if (breaking)
-			simnic()->drop_connections(below(2));
+			break_something();
 		/* The threads that make connections need a moment. */
 		if (!below(10))
 			sleep_ms(1);
@@ -302,8 +334,10 @@ static void run(unsigned seed)
 			check_some_entries(side, below(2) ? sides[side]->txcq : sides[side]->rxcq);
 	}
 	hold_on_sim(false);
-	EVENTUALLY(settle(false));
-	EVENTUALLY(settle(true));
+	if (breaking)
+		simnic()->fail_nth(SIMNIC_ANY_CALL, 0, 0);
+	settle(false);
+	settle(true);
 	check_history();
 	for (int i = 0; i < SIDES; i++)
 		close_rdm(sides[i]);
@@ -321,6 +355,11 @@ static void run_seeds(void)
 RDM_TEST(random_workload, .tags = HEAVY)
 {
 	run_seeds();
+}
+
+RDM_TEST(random_workload_in_small_packets, .tags = SIM | HEAVY, .env = { "FI_OFI_RXM_BUFFER_SIZE=1000" })
+{
+	run(1);
 }
 
 RDM_TEST(random_workload_over_breaking_connections, .tags = SIM | HEAVY)
