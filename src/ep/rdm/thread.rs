@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::engine::Engine;
+use super::inbox::Hoard;
+use super::report::Reporter;
 use super::shared::Shared;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -132,6 +134,9 @@ impl Thread {
         if self.housekeeping.take_if(|time| *time <= now).is_some() {
             engine.keep_house();
         }
+        if self.roll_call.is_none() && engine.passive && holds_enough(engine) {
+            self.roll_call = Some(now + MANUAL_ABSENCE);
+        }
         if self.roll_call.is_none() && engine.queues.arm().is_ok() {
             engine.drain();
         }
@@ -140,4 +145,10 @@ impl Thread {
         let connected = !engine.by_qp.is_empty();
         self.housekeeping = self.housekeeping.or(connected.then_some(now + HOUSEKEEPING));
     }
+}
+
+/// Whether to leave further packets with their senders until the program is back. Nothing else
+/// bounds what an rxm peer sends, or the entries of writes with data.
+fn holds_enough(engine: &mut Engine) -> bool {
+    engine.inbox.hoard.bytes > 2 * Hoard::LIMIT || !engine.reporter.has_room(Reporter::rx)
 }

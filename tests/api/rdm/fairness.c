@@ -2,6 +2,28 @@
 #include "heap.h"
 #include "rdm/rdm.h"
 
+/* The endpoint's thread has taken the message in by the time of the receiver's one read. */
+RDM_TEST(read_that_gives_a_message_also_acknowledges_it, .tags = HEAVY)
+{
+	for (int expected = 0; expected < 2; expected++) {
+		struct pair p = connected_pair(DEFAULTS);
+		uint8_t *in = blank(SMALL);
+
+		/* An endpoint's first receives take another path. */
+		turn();
+		if (expected)
+			RECV(p.b, in, SMALL);
+		pause_side(p.b);
+		void *out = SEND(p.a, filled(SMALL, 1), SMALL, .flags = FI_DELIVERY_COMPLETE);
+
+		sleep_ms(1200);
+		if (!expected)
+			RECV(p.b, in, SMALL);
+		expect_completion(p.b->rxcq, in);
+		succeeded(p.a, out);
+	}
+}
+
 RDM_TEST(arrivals_do_not_hide_a_send_on_the_same_cq, .tags = SIM)
 {
 	struct pair p = connected_pair(OPTS(.one_cq = true));
@@ -44,4 +66,27 @@ RDM_TEST(burst_to_many_peers_takes_few_buffers_and_blocks_none, .tags = SIM | HE
 	simnic()->hold_delivery(false);
 	for (int i = 0; i < PEERS * EACH_PEER; i++)
 		succeeded(hub, out);
+}
+
+/* rxm cannot be told to keep its data, so it is left to wait, as it would for another rxm. */
+RDM_TEST(rxm_cannot_flood_a_program_that_computes, .tags = SIM | HEAVY)
+{
+	admit_stock();
+	struct side *ours = open_rdm(DEFAULTS);
+	struct pair p = acquaint(open_rdm(OPTS(.provider = STOCK)), ours);
+	struct op op = { .buf = blank(16 * KIB), 16 * KIB };
+	size_t sent = 0;
+
+	pass(p.a, p.b, 1);
+	pause_side(p.b);
+	for (int64_t until = now_ms() + 2500; sent < 200 * MIB && keep_waiting(until); turn())
+		for (; sent < 200 * MIB && !try_send(p.a, op); until = now_ms() + 2500)
+			sent += op.len;
+	CHECK_GE(sent, 64 * MIB);
+	CHECK_LE(sent, 170 * MIB);
+	resume_side(p.b);
+	for (; sent; sent -= op.len) {
+		succeeded(p.b, RECV(p.b, op.buf, op.len));
+		succeeded(p.a, op.buf);
+	}
 }
