@@ -321,7 +321,7 @@ impl Engine {
             self.release(waiter, failed.filter(|_| !taken));
         }
         for waiter in std::mem::take(&mut self.connections[index].unproved.queue) {
-            self.release(waiter, failed);
+            self.release_unproved(waiter, failed);
         }
         for operation in std::mem::take(&mut self.connections[index].requests) {
             self.settle(operation, failed);
@@ -361,6 +361,7 @@ impl Engine {
                 && silent
                 && connection.is_open()
                 && !connection.sender.in_flight().any(|sent| sent.needs_signal());
+            connection.probe |= connection.is_open() && connection.take_removal(&mut self.peers);
             if connection.probe {
                 self.pump(index);
             }

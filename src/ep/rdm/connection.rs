@@ -93,6 +93,7 @@ impl Waiters {
 impl Connection {
     /// QP numbers have 24 bits.
     pub const NO_QP: u32 = u32::MAX;
+    const NO_ROUTE: (fi_addr_t, u64) = (0, u64::MAX);
 
     pub fn new(peer: Source, nonce: u32) -> Self {
         Self {
@@ -102,7 +103,7 @@ impl Connection {
             retired_before: 0,
             backed_up: false,
             peer,
-            route: (0, u64::MAX),
+            route: Self::NO_ROUTE,
             state: State::Waiting,
             nonce,
             redial: Redial::default(),
@@ -129,6 +130,15 @@ impl Connection {
     #[inline(always)]
     pub fn leads_from(&self, entry: fi_addr_t, peers: &Peers) -> bool {
         self.route.0 == entry && self.route.1 == peers.version()
+    }
+
+    /// Says, once, that an entry of the AV led here and none has the peer any more.
+    pub fn take_removal(&mut self, peers: &mut Peers) -> bool {
+        let removed = self.route != Self::NO_ROUTE && !peers.is_in_av(self.peer);
+        if removed {
+            self.route = Self::NO_ROUTE;
+        }
+        removed
     }
 
     pub fn is_open(&self) -> bool {

@@ -113,7 +113,8 @@ impl Peers {
         if known.version == self.av.version() { known.source } else { self.refresh(peer) }
     }
 
-    pub fn is_in_av(&self, peer: Source) -> bool {
+    pub fn is_in_av(&mut self, peer: Source) -> bool {
+        self.source(peer);
         self.peers[peer].entry != NO_ADDRESS
     }
 

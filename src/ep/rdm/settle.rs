@@ -71,7 +71,7 @@ impl Engine {
             connection.unproved.asked -= sent.context;
             for _ in 0..sent.context {
                 let waiter = self.connections[index].unproved.queue.pop_front();
-                waiter.into_iter().for_each(|waiter| self.release(waiter, failure));
+                waiter.into_iter().for_each(|waiter| self.release_unproved(waiter, failure));
             }
         } else {
             self.release(sent, failure);
@@ -80,6 +80,12 @@ impl Engine {
         if connection.backed_up || connection.has_questions() {
             self.list(index);
         }
+    }
+
+    /// Ends a request's wait for its proof. A write that the peer's device has acknowledged lands
+    /// even if the proof fails, as it does when the peer sees the data and closes.
+    pub fn release_unproved(&mut self, waiter: Sent, failure: Option<Failure>) {
+        self.release(waiter, failure.filter(|_| !self.supplies.abilities.acknowledges));
     }
 
     /// Lets the ticket or the operation that waited for something go on.

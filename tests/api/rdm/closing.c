@@ -76,3 +76,43 @@ RDM_TEST(close_ends_while_a_peer_keeps_sending, .tags = SIM)
 	turn();
 	forget_outcomes(p.a);
 }
+
+/* The first operation's proof is outstanding when the second is posted, and the sender then computes. */
+RDM_TEST(what_a_peer_took_before_it_closed_succeeds)
+{
+	for (int writes = 0; writes < 2; writes++) {
+		struct pair p = connected_pair(DEFAULTS);
+		uint8_t *there = blank(SMALL), *out[3];
+		struct window at = window_on(p.b, there, SMALL, FI_REMOTE_WRITE);
+
+		pause_side(p.a);
+		for (int i = 0; i < 3; i++) {
+			out[i] = filled(SMALL, i);
+			if (writes)
+				post_rma(p.a, FI_WRITE, out[i], SMALL, at, FI_DELIVERY_COMPLETE);
+			else
+				SEND(p.a, out[i], SMALL, .flags = FI_TRANSMIT_COMPLETE);
+		}
+		if (writes)
+			TURN_UNTIL(!memcmp(there, out[2], SMALL));
+		for (int i = 0; i < 3 && !writes; i++)
+			received(p.b, RECV(p.b, blank(SMALL), SMALL), SMALL, i);
+		/* Its device has time to answer. */
+		sleep_ms(100);
+		close_rdm(p.b);
+		sleep_ms(100);
+		resume_side(p.a);
+		for (int i = 0; i < 3; i++)
+			succeeded(p.a, out[i]);
+	}
+}
+
+/* A host that vanishes says nothing, and a server that gives a client up only removes its address. */
+RDM_TEST(connection_to_a_vanished_host_goes_with_its_address, .tags = SIM | HEAVY, .needs = DEV_IB_TRANSPORT)
+{
+	struct pair p = connected_pair(DEFAULTS);
+
+	simnic()->set_port(1, false);
+	OK(fi_av_remove(p.a->av, &p.a->peer, 1, 0));
+	TURN_UNTIL(simnic()->live(SIMNIC_QP) < 2);
+}
