@@ -210,8 +210,12 @@ fn control(ep: Fid<'_, Handle>, control: Control) -> Result<()> {
 }
 
 unsafe extern "C" fn cancel(fid: sys::fid_t, context: *mut c_void) -> isize {
+    let work = |engine: &mut Engine| {
+        engine.cancel(context as usize);
+        Ok(())
+    };
     // SAFETY: the endpoint is open.
-    unsafe { transfer(fid.cast(), 0, |engine| Ok(engine.cancel(context as usize))) }
+    unsafe { transfer(fid.cast(), 0, work) }
 }
 
 fn require_option(OptionName(name): OptionName) -> Result<()> {
