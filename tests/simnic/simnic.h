@@ -143,6 +143,8 @@ struct simnic {
 	 * side's QP goes to error, and both ids get RDMA_CM_EVENT_DISCONNECTED. */
 	void (*drop_connections)(bool passive_side);
 
+	/* While on, a post to a full SRQ is refused, but is no violation. */
+	void (*excuse_full_srq)(bool on);
 	/* While on, a new QP takes the number of the QP most recently destroyed. */
 	void (*reuse_qp_numbers)(bool on);
 	/* While on, a QP that enters the error state holds one of its SRQ's receives, as if a message

@@ -1,4 +1,5 @@
 /* Picks the cases that apply to this rig and runs each in a process of its own. */
+#include <execinfo.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <getopt.h>
@@ -104,6 +105,14 @@ static void set_environment(const struct test_case *test, int port)
 		putenv((char *)test->env[i]);
 }
 
+static void show_where(int fatal)
+{
+	void *frames[32];
+
+	backtrace_symbols_fd(frames, backtrace(frames, COUNT(frames)), STDOUT_FILENO);
+	raise(fatal);
+}
+
 __attribute__((noreturn)) static void run_case(const struct test_case *test, int output)
 {
 	int pair_port = PAIR_PORTS + 2 * (passed + failed + skipped);
@@ -112,7 +121,7 @@ __attribute__((noreturn)) static void run_case(const struct test_case *test, int
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	/* Some of libfabric's dependencies catch these to write backtrace files. */
 	for (const int *fatal = (const int[]){ SIGSEGV, SIGBUS, SIGILL, SIGABRT, 0 }; *fatal; fatal++)
-		signal(*fatal, SIG_DFL);
+		sigaction(*fatal, &(struct sigaction){ .sa_handler = show_where, .sa_flags = SA_RESETHAND }, NULL);
 	dup2(output, STDOUT_FILENO);
 	dup2(output, STDERR_FILENO);
 	alarm(test->timeout ? test->timeout : DEFAULT_TIMEOUT);

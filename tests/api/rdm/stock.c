@@ -119,6 +119,9 @@ STOCK_TEST(with_intel_mpis_settings, .needs = DEV_SHARED_RECEIVES | DEV_RNR_RETR
 {
 	struct pair p = beside(STOCK, FI_SOURCE);
 
+	/* After a long unexpected message, rxm of libfabric 2.1 posts one receive too many to stock. */
+	if (on_sim())
+		simnic()->excuse_full_srq(fi_version() >= FI_VERSION(2, 0));
 	send_each_size(p);
 	send_each_size(reversed(p));
 }

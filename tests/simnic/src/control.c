@@ -62,6 +62,11 @@ static void slow_last_wqe(bool on)
 	last_wqe_is_slow = on;
 }
 
+static void excuse_full_srq(bool on)
+{
+	full_srq_is_excused = on;
+}
+
 static void set_reuse(bool on)
 {
 	reuse_qp_numbers = on;
@@ -100,6 +105,7 @@ const struct simnic simnic_control = {
 	.fail_cqs = fail_cqs,
 	.slow_last_wqe = slow_last_wqe,
 	.drop_connections = cm_drop_connections,
+	.excuse_full_srq = excuse_full_srq,
 	.reuse_qp_numbers = set_reuse,
 	.hold_delivery = hold_delivery,
 };

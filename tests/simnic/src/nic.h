@@ -284,6 +284,7 @@ struct arrival {
 	const void *grh;
 };
 
+extern atomic_bool full_srq_is_excused;
 void receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t max_sge);
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);

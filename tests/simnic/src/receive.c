@@ -1,6 +1,8 @@
 /* Receive queues, a QP's own or shared: posting to them and landing messages in them. */
 #include "nic.h"
 
+atomic_bool full_srq_is_excused;
+
 static size_t stride(const struct receive_queue *queue)
 {
 	return sizeof(struct receive) + queue->max_sge * sizeof(struct ibv_sge);
@@ -101,6 +103,8 @@ int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_w
 	int error = enter_fast(SIMNIC_ibv_post_srq_recv);
 
 	spin_lock(&srq->lock);
+	if (unlikely(peek(full_srq_is_excused)) && srq->queue.posted - peek(srq->queue.polled) >= srq->queue.depth)
+		error = ENOMEM;
 	if (!error)
 		error = append(&srq->queue, &wr);
 	while (unlikely(srq->waiters.first) && srq->queue.count) {
