@@ -5,7 +5,6 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::pointers::argument;
-use crate::base::alloc::try_box;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::os::cancel;
@@ -44,13 +43,13 @@ pub fn publish<T: Object>(fid: T::Fid, object: T) -> *mut T::Fid {
     Box::into_raw(Box::new(Handle { fid: UnsafeCell::new(fid), object })).cast()
 }
 
-/// [`publish`], if there is memory and `start` succeeds. That learns the address which the handle will have.
+/// [`publish`], if `start` succeeds. That learns the address which the handle will have.
 pub fn try_publish<T: Object>(
     fid: T::Fid,
     object: T,
     start: impl FnOnce(&T, usize) -> Result<()>,
 ) -> Result<*mut T::Fid> {
-    let handle = try_box(Handle { fid: UnsafeCell::new(fid), object })?;
+    let handle = Box::new(Handle { fid: UnsafeCell::new(fid), object });
     start(&handle.object, std::ptr::from_ref(&*handle) as usize)?;
     Ok(Box::into_raw(handle).cast())
 }

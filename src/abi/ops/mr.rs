@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::abi::convert::args::{Out, array, input, null, require_no_flags};
 use crate::abi::convert::handle::{self, Object, Table, object, status};
 use crate::abi::convert::unsupported::base_ops;
+use crate::base::alloc::require_headroom;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
@@ -173,6 +174,7 @@ unsafe fn open(
     out: Out<*mut sys::fid_mr>,
     context: *mut c_void,
 ) -> Result<()> {
+    require_headroom()?;
     let eq = domain.eq().filter(|bound| bound.reports_registrations);
     let reporter = eq.map(|bound| bound.eq.reporter()).transpose()?;
     // SAFETY: the caller's promise.
@@ -183,7 +185,7 @@ unsafe fn open(
         key: registration.key(),
     };
     let mr = Mr { registration, addr: attr.addr, reporter, domain: domain.clone() };
-    let fid = handle::try_publish(fid, mr, |_, _| Ok(()))?;
+    let fid = handle::publish(fid, mr);
     out.set(fid);
     // SAFETY: with a reporter, the program may not use the handle until it has read the event.
     if let Some(reporter) = &unsafe { object::<Mr>(fid) }.reporter {

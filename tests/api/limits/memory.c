@@ -217,7 +217,7 @@ TEST_BOTH(device_cqs_go_from_under_the_last_endpoint, .profile = "small-cq")
 	CHECK_EQ(polls_of_an_empty_read(p.b->rxcq), 1);
 }
 
-enum object { FABRIC, REGION, COUNTER, EQ, AV, CQ, ENDPOINT, ENABLED_ENDPOINT, OBJECTS };
+enum object { ENABLED_ENDPOINT, FABRIC, REGION, COUNTER, EQ, AV, CQ, ENDPOINT, OBJECTS };
 
 static int open_one(struct side *side, enum object kind, struct fid **fid)
 {
@@ -255,7 +255,8 @@ static int open_one(struct side *side, enum object kind, struct fid **fid)
 TEST_BOTH(opening_is_refused_when_memory_is_short, .tags = SIM | HEAVY)
 {
 	static struct fid *opened[1 << 17];
-	struct pair p = open_pair(OPTS(.tx_size = 4, .rx_size = 4));
+	/* The simulated NIC aborts for lack of memory, so its CQ must not need to grow. */
+	struct pair p = open_pair(OPTS(.tx_size = 4, .rx_size = 4, .cq_size = 4096));
 
 	for (enum object kind = 0; kind < OBJECTS; kind++) {
 		size_t count = 0;
