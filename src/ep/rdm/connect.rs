@@ -136,7 +136,7 @@ impl Engine {
     /// Drops an attempt that has failed. Another follows, or the connection fails with `error`.
     fn set_back(&mut self, index: u32, setback: Setback, error: Error) {
         let connection = &mut self.connections[index];
-        let wanted = !connection.requests.is_empty();
+        let wanted = !connection.requests.is_empty() && connection.state != State::Ended;
         let pause = connection.redial.after(setback).filter(|_| wanted && !connection.heard);
         let Some(pause) = pause else {
             if wanted {
@@ -179,6 +179,8 @@ impl Engine {
                 (Report::Connected(_), Some(State::Accepting(nonce))) => self.open(index, nonce),
                 (Report::Connected(_), Some(State::Open(_))) => {}
                 (Report::Failed(failure), Some(State::Dialling | State::Accepting(_))) => {
+                    // Dropping the QP would drop whatever it has received.
+                    self.drain();
                     self.set_back(index, setback_of(&failure), failure.error);
                 }
                 (_, Some(_)) => {
@@ -241,9 +243,19 @@ impl Engine {
         }
     }
 
+    /// Takes in what an attempt has received, before it may be dropped. If that is anything, the peer
+    /// took it for open, and a new request means that the peer has started afresh.
+    fn settle_attempt(&mut self, peer: Source) {
+        let attempt = |index: &u32| matches!(self.connections[*index].state, State::Accepting(_));
+        if self.peers.get(peer).connection.filter(attempt).is_some() {
+            self.drain();
+        }
+    }
+
     /// The connection that a request from `name` is to become, or `None` if it is a duplicate.
     fn place(&mut self, name: SockAddr, nonce: u32) -> Result<Option<u32>> {
         let peer = self.peers.named(name)?;
+        self.settle_attempt(peer);
         let current = self.peers.get(peer).connection;
         let rank = |name: SockAddr| (name.host().0, name.port());
         let order = rank(name).cmp(&rank(self.dialler.name));

@@ -12,6 +12,7 @@ mod dialler;
 mod engine;
 mod fast;
 mod inbox;
+mod issue;
 mod operation;
 mod packets;
 mod payload;

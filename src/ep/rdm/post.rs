@@ -2,12 +2,12 @@
 
 use super::connection::Connection;
 use super::engine::Engine;
+use super::issue::{Confirmation, confirmation};
 use super::operation::{Operation, Promise, Rdma, Task};
 use super::payload::{Buffers, Bytes, Payload, total};
 use super::peers::remember;
 use super::report::{Reporter, Ticket, failure};
 use super::sender::{Local, Role, Sent};
-use super::transmit::{Confirmation, confirmation};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys::{self, fi_addr_t};

@@ -63,7 +63,8 @@ impl<R: Copy + Default, M: Default> Matcher<R, M> {
     /// Whether [`Self::learn`] has nothing to do.
     #[inline(always)]
     pub fn knows(&self, selector: Selector) -> bool {
-        self.hashes(selector.ignore) && self.unexpected.serves(selector)
+        self.hashes(selector.ignore)
+            && (selector.source == ANY_SOURCE || self.unexpected.serves(selector))
     }
 
     /// Gets ready for receives like `selector`.

@@ -26,13 +26,36 @@ struct List {
     last: u32,
 }
 
+impl<R> Node<R> {
+    /// Puts it, the node at `index`, on the free list, and gives what followed it in its own.
+    #[inline(always)]
+    fn free(&mut self, index: u32, free: &mut u32) -> u32 {
+        self.order = FREE;
+        std::mem::replace(&mut self.next, std::mem::replace(free, index))
+    }
+}
+
+impl List {
+    /// Joins the neighbours of a node that has left.
+    #[inline(always)]
+    fn close_gap<R>(&mut self, nodes: &mut [Node<R>], previous: u32, next: u32) -> Option<()> {
+        if previous == END {
+            self.first = next;
+        } else {
+            std::hint::cold_path();
+            nodes.get_mut(previous as usize)?.next = next;
+            self.last = if next == END { previous } else { self.last };
+        }
+        Some(())
+    }
+}
+
 /// Where a receive is. It holds until the next change.
 #[derive(Clone, Copy)]
 pub struct Place {
     list: usize,
     previous: u32,
     index: u32,
-    next: u32,
 }
 
 /// A receive is in the bucket of its tag and source, or else in one list of masked receives. Each
@@ -104,7 +127,7 @@ impl<R: Copy + Default> Posted<R> {
         loop {
             let node = self.nodes.get(index as usize)?;
             if wanted(node) {
-                return Some((Place { list, previous, index, next: node.next }, node));
+                return Some((Place { list, previous, index }, node));
             }
             (previous, index) = (index, node.next);
         }
@@ -125,28 +148,27 @@ impl<R: Copy + Default> Posted<R> {
         source: Source,
         take: impl FnOnce(&R) -> Option<()>,
     ) -> Option<bool> {
-        if UNDIRECTED {
-            let Some(list) = self.lists.get_mut(self.buckets.of(tag, ANY_SOURCE)) else {
-                return Some(false);
-            };
-            let Some(node) = self.nodes.get_mut(list.first as usize) else { return Some(false) };
+        if !UNDIRECTED {
+            let Some((place, receive)) = self.find(tag, source) else { return Some(false) };
+            take(receive)?;
+            return self.remove(place).map(|()| true);
+        }
+        // This is `find` and `remove` in one, which spares looking the list and the node up twice.
+        let Some(list) = self.lists.get_mut(self.buckets.of(tag, ANY_SOURCE)) else {
+            return Some(false);
+        };
+        let (mut previous, mut index) = (END, list.first);
+        let node = loop {
+            let Some(node) = self.nodes.get_mut(index as usize) else { return Some(false) };
             if node.selector.matches_tag(tag) {
-                take(&node.receive)?;
-                std::mem::swap(&mut self.free, &mut node.next);
-                std::mem::swap(&mut self.free, &mut list.first);
-                return Some(true);
+                break node;
             }
             std::hint::cold_path();
-        }
-        let found = if UNDIRECTED { self.find_later(tag, source) } else { self.find(tag, source) };
-        let Some((place, receive)) = found else { return Some(false) };
-        take(receive)?;
-        self.remove(place).map(|()| true)
-    }
-
-    #[inline(never)]
-    fn find_later(&self, tag: u64, source: Source) -> Option<(Place, &R)> {
-        self.find(tag, source)
+            (previous, index) = (index, node.next);
+        };
+        take(&node.receive)?;
+        let next = node.free(index, &mut self.free);
+        list.close_gap(&mut self.nodes, previous, next).map(|()| true)
     }
 
     /// The earliest receive that takes a message.
@@ -171,17 +193,9 @@ impl<R: Copy + Default> Posted<R> {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, Place { list, previous, index, next }: Place) -> Option<()> {
-        let node = self.nodes.get_mut(index as usize)?;
-        (node.next, node.order) = (std::mem::replace(&mut self.free, index), FREE);
-        let list = self.lists.get_mut(list)?;
-        if previous == END {
-            list.first = next;
-        } else {
-            self.nodes.get_mut(previous as usize)?.next = next;
-            list.last = if next == END { previous } else { list.last };
-        }
-        Some(())
+    pub fn remove(&mut self, Place { list, previous, index }: Place) -> Option<()> {
+        let next = self.nodes.get_mut(index as usize)?.free(index, &mut self.free);
+        self.lists.get_mut(list)?.close_gap(&mut self.nodes, previous, next)
     }
 
     /// Some receive that `wanted` picks. Programs cancel receives in runs, and those that were posted

@@ -147,3 +147,14 @@ fn common_tag_layouts_spread_over_the_buckets() {
     }
     assert!(spread(&|n| (7, n)) > 256);
 }
+
+#[test]
+fn a_receive_that_has_matched_does_not_hide_one_with_its_context() {
+    let mut posted = Matcher::<usize, ()>::new().posted;
+    for tag in 0..2 {
+        posted.reserve().unwrap();
+        posted.push(Selector { tag, ignore: 0, source: ANY_SOURCE }, 7).unwrap();
+    }
+    assert_eq!(posted.offer::<true>(0, 0, |_| Some(())), Some(true));
+    assert!(posted.search(|&context| context == 7).is_some());
+}
