@@ -113,6 +113,7 @@ fn suite_under_valgrind() {
         "--show-leak-kinds=definite",
         "--errors-for-leak-kinds=definite",
         "--fair-sched=yes",
+        "--suppressions=tests/valgrind.supp",
         SUITE,
         "--light",
         "--every",
