@@ -158,7 +158,7 @@ impl Engine {
             let state = self
                 .connections
                 .get(index)
-                .filter(|own| own.sender.pair.as_ref().is_some_and(is_own));
+                .filter(|own| own.sender.pair.as_deref().is_some_and(is_own));
             match (report, state.map(|own| own.state)) {
                 (Report::Request(request), _) => self.consider(*request),
                 (_, Some(State::Ended) | None) => {}

@@ -122,7 +122,7 @@ impl Engine {
                             .get(header.index)
                             .filter(|own| own.open_qp == wc.qp_num)?
                             .peer;
-                        let taken = matcher.posted.offer::<UNDIRECTED>(
+                        let taken = matcher.posted.offer::<UNDIRECTED, _>(
                             envelope.tag,
                             peer,
                             #[inline(always)]
@@ -135,11 +135,11 @@ impl Engine {
                                 reporter
                                     .rx()
                                     .keep(ticket.arrival(&envelope, target.address()), source);
-                                target.write(bytes);
-                                Some(())
+                                Some(target)
                             },
                         )?;
-                        if taken {
+                        if let Some(target) = taken {
+                            target.write(bytes);
                             return Some(());
                         }
                         if hoard.is_full() {

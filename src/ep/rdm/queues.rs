@@ -6,6 +6,7 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use crate::base::alloc::try_box;
 use crate::base::error::Result;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::{CompletionChannel, CqPoll, DeviceCq, Wc};
@@ -181,7 +182,7 @@ impl Queues {
     }
 
     /// Creates a QP that is ready for the handshake, with its receives posted.
-    pub fn create(&mut self, connection: u32, opening: cm::Opening) -> Result<QueuePair> {
+    pub fn create(&mut self, connection: u32, opening: cm::Opening) -> Result<Box<QueuePair>> {
         let [sends, receives] = self.reservations();
         let send_cq = self.cqs.reserve(Some(&self.channel), sends)?;
         let recv_cq = self.cqs.reserve(Some(&self.channel), receives);
@@ -195,7 +196,7 @@ impl Queues {
         cqs: [Arc<DeviceCq>; 2],
         connection: u32,
         opening: cm::Opening,
-    ) -> Result<QueuePair> {
+    ) -> Result<Box<QueuePair>> {
         let (domain, [send_cq, recv_cq]) = (&self.domain, cqs.clone());
         let parts = QpParts { pd: Arc::clone(&domain.pd), send_cq, recv_cq, srq: self.srq.clone() };
         let cap = sys::ibv_qp_cap {
@@ -222,10 +223,10 @@ impl Queues {
             let count = (OWN_RECEIVE_BYTES / self.buffer_size).min(self.own_depth);
             grow(own, domain, first, count.max(Credits::MIN_RECEIVES as usize), self.buffer_size)?;
         }
-        Ok(pair)
+        try_box(pair)
     }
 
-    pub fn destroy(&mut self, pair: QueuePair) {
+    pub fn destroy(&mut self, pair: Box<QueuePair>) {
         let cqs = pair.cqs.clone();
         drop(pair);
         self.release(&cqs);

@@ -35,11 +35,13 @@ impl Engine {
     /// cannot panic.
     #[inline(always)]
     pub fn try_recv(&mut self, call: RecvCall, buffer: Buffer) -> Option<()> {
-        if call.source == NO_ADDRESS || !self.inbox.directed {
-            return self.try_recv_from(ANY_SOURCE, call, buffer);
+        if call.source != NO_ADDRESS {
+            std::hint::cold_path();
+            if self.inbox.directed {
+                return self.try_recv_from(self.peers.cached(call.source)?.0, call, buffer);
+            }
         }
-        std::hint::cold_path();
-        self.try_recv_from(self.peers.cached(call.source)?.0, call, buffer)
+        self.try_recv_from(ANY_SOURCE, call, buffer)
     }
 
     #[inline(always)]

@@ -152,7 +152,7 @@ impl Supplies {
 
 pub struct Sender {
     /// `None` between attempts. It comes first, so that the blocks outlive the QP.
-    pub pair: Option<QueuePair>,
+    pub pair: Option<Box<QueuePair>>,
     pub to: Recipient,
     pub credits: Option<Credits>,
     ring: [Sent; RING],
@@ -180,7 +180,7 @@ impl Sender {
         }
     }
 
-    pub fn attach(&mut self, connection: u32, pair: QueuePair) -> &mut QueuePair {
+    pub fn attach(&mut self, connection: u32, pair: Box<QueuePair>) -> &mut QueuePair {
         self.first_id = WorkId::Send { connection, sequence: 0 }.encode();
         self.pair.insert(pair)
     }

@@ -6,7 +6,7 @@ use super::wire::{MAX_SEGMENT_LEN, Position};
 
 /// Up to this size a message is sent without asking, as ofi_rxm sends it.
 pub const SEGMENTED_LIMIT: usize = 128 << 10;
-/// Above this size, registering a buffer costs less than copying it.
+/// Above this size, registering a buffer is taken to cost less than copying it.
 pub const COPY_LIMIT: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -139,36 +139,38 @@ impl<R: Copy + Default> Posted<R> {
         !self.varied
     }
 
-    /// Offers `take` the earliest receive for a message, and removes it unless that gives `None`.
-    /// Says whether there was one. `UNDIRECTED` is a promise that [`Self::is_undirected`].
+    /// Offers `take` the earliest receive for a message, if there is one, and removes it unless that
+    /// declines with `None`. `UNDIRECTED` is a promise that [`Self::is_undirected`].
     #[inline(always)]
-    pub fn offer<const UNDIRECTED: bool>(
+    pub fn offer<const UNDIRECTED: bool, T>(
         &mut self,
         tag: u64,
         source: Source,
-        take: impl FnOnce(&R) -> Option<()>,
-    ) -> Option<bool> {
+        take: impl FnOnce(&R) -> Option<T>,
+    ) -> Option<Option<T>> {
         if !UNDIRECTED {
-            let Some((place, receive)) = self.find(tag, source) else { return Some(false) };
-            take(receive)?;
-            return self.remove(place).map(|()| true);
+            let Some((place, receive)) = self.find(tag, source) else { return Some(None) };
+            let taken = take(receive)?;
+            self.remove(place);
+            return Some(Some(taken));
         }
         // This is `find` and `remove` in one, which spares looking the list and the node up twice.
         let Some(list) = self.lists.get_mut(self.buckets.of(tag, ANY_SOURCE)) else {
-            return Some(false);
+            return Some(None);
         };
         let (mut previous, mut index) = (END, list.first);
         let node = loop {
-            let Some(node) = self.nodes.get_mut(index as usize) else { return Some(false) };
+            let Some(node) = self.nodes.get_mut(index as usize) else { return Some(None) };
             if node.selector.matches_tag(tag) {
                 break node;
             }
             std::hint::cold_path();
             (previous, index) = (index, node.next);
         };
-        take(&node.receive)?;
+        let taken = take(&node.receive)?;
         let next = node.free(index, &mut self.free);
-        list.close_gap(&mut self.nodes, previous, next).map(|()| true)
+        list.close_gap(&mut self.nodes, previous, next);
+        Some(Some(taken))
     }
 
     /// The earliest receive that takes a message.

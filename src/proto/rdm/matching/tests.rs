@@ -72,14 +72,13 @@ proptest! {
                 }
                 Step::Arrive(tag, source) => {
                     let expected = remove_first(&mut receives, |&(_, selector)| takes(selector, tag, source));
-                    let mut found = None;
-                    let take = |&number: &usize| found.replace(number).is_none().then_some(());
+                    let take = |&number: &usize| Some(number);
                     let offered = match matcher.posted.is_undirected() {
-                        true => matcher.posted.offer::<true>(tag, source, take),
-                        false => matcher.posted.offer::<false>(tag, source, take),
+                        true => matcher.posted.offer::<true, _>(tag, source, take),
+                        false => matcher.posted.offer::<false, _>(tag, source, take),
                     };
-                    prop_assert_eq!((offered, found), (Some(expected.is_some()), expected));
-                    if found.is_none() {
+                    prop_assert_eq!(offered, Some(expected));
+                    if expected.is_none() {
                         matcher.unexpected.reserve().unwrap();
                         matcher.unexpected.push(tag, source, |old| {
                             *old = number;
@@ -155,6 +154,6 @@ fn a_receive_that_has_matched_does_not_hide_one_with_its_context() {
         posted.reserve().unwrap();
         posted.push(Selector { tag, ignore: 0, source: ANY_SOURCE }, 7).unwrap();
     }
-    assert_eq!(posted.offer::<true>(0, 0, |_| Some(())), Some(true));
+    assert_eq!(posted.offer::<true, _>(0, 0, |_| Some(())), Some(Some(())));
     assert!(posted.search(|&context| context == 7).is_some());
 }
