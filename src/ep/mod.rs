@@ -8,3 +8,4 @@ pub mod msg;
 pub mod queue_pair;
 pub mod rdm;
 pub mod shared;
+pub mod sizes;

@@ -13,6 +13,8 @@ const QLOGIC: u32 = 0x1077;
 const INTEL: u32 = 0x8086;
 /// mlx4 and mlx5 give the OUI or the PCI vendor, by their firmware.
 const MELLANOX: [u32; 2] = [0x02c9, 0x15b3];
+/// Soft-RoCE and Soft-iWARP.
+const SOFTWARE: [u32; 2] = [0xff_ffff, 0x62_6d74];
 
 /// Where a module that lends a GPU's pages to `ibv_reg_mr` shows itself.
 const PEER_MEMORY_MODULES: [&str; 4] = [
@@ -27,6 +29,8 @@ const PEER_MEMORY_MODULES: [&str; 4] = [
 pub struct Abilities {
     /// Connections are iWARP streams, and not InfiniBand or RoCE queue pairs.
     pub iwarp: bool,
+    /// The kernel plays the device, so a registration only pins pages and every request costs CPU.
+    pub software: bool,
     /// A send that finds no receive is tried again. Otherwise it ends the connection.
     pub rnr_retry: bool,
     /// The completion of a send or a write means that the peer's device has it.
@@ -102,6 +106,7 @@ impl Abilities {
         let depth = attr.max_qp_wr.min(attr.max_cqe);
         Self {
             iwarp,
+            software: SOFTWARE.contains(&attr.vendor_id),
             rnr_retry: !iwarp,
             acknowledges: !iwarp,
             immediate_data: !iwarp,

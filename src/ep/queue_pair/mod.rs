@@ -9,10 +9,10 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use self::options::Lowered;
 use super::bindings::{Binding, Bindings};
 use super::connect;
 use super::shared::SharedReceive;
+use super::sizes::Lowered;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys::{self, fi_addr_t};

@@ -2,21 +2,13 @@
 
 use super::{Endpoint, Service};
 use crate::base::error::{Error, Result};
-use crate::base::log::refuse;
+use crate::ep::sizes::{
+    INJECT_ATOMIC_SIZE, INJECT_MSG_SIZE, INJECT_RMA_SIZE, MAX_ATOMIC_SIZE, MAX_MSG_SIZE,
+    MAX_RMA_SIZE, require_within,
+};
 use crate::ffi::sys;
 use crate::info::EpType;
 use crate::proto::private_data::MAX_DATA;
-
-// Options that libfabric added after 1.17, whose headers the bindings come from.
-const MAX_MSG_SIZE: u32 = 12;
-const MAX_RMA_SIZE: u32 = 14;
-const MAX_ATOMIC_SIZE: u32 = 15;
-const INJECT_MSG_SIZE: u32 = 16;
-const INJECT_RMA_SIZE: u32 = 18;
-const INJECT_ATOMIC_SIZE: u32 = 19;
-
-/// The sizes that `fi_setopt` has lowered, by option.
-pub type Lowered = Vec<(u32, usize)>;
 
 /// The options of a passive endpoint.
 pub fn passive(name: u32) -> Result<usize> {
@@ -45,27 +37,16 @@ impl<S: Service> Endpoint<S> {
         let setup = self.setup.lock();
         let enabled = || Some(&self.if_enabled()?.retained.as_ref()?.setup.lowered);
         let lowered = setup.as_ref().map(|setup| &setup.lowered).or_else(enabled);
-        match lowered.into_iter().flatten().find(|(lowered, _)| *lowered == name) {
-            Some(&(_, value)) => Ok(value),
+        match lowered.and_then(|lowered| lowered.get(name)) {
+            Some(value) => Ok(value),
             None if S::KIND == EpType::Msg => passive(name).or_else(|_| self.size_limit(name)),
             None => self.size_limit(name),
         }
     }
 
-    /// A lowered size is the program's promise to stay below it. Nothing is gained by holding it to
-    /// that, so the size is only read back.
     pub fn set_option(&self, name: u32, value: impl FnOnce() -> Result<usize>) -> Result<()> {
         let (limit, value) = (self.size_limit(name)?, value()?);
-        if value > limit {
-            return Err(refuse!(
-                FI_LOG_EP_CTRL,
-                Error::INVAL,
-                "{value} exceeds the endpoint's limit, {limit}"
-            ));
-        }
-        let lowered = &mut self.setup_to_change()?.lowered;
-        lowered.retain(|(other, _)| *other != name);
-        lowered.push((name, value));
-        Ok(())
+        require_within(value, limit)?;
+        self.setup_to_change().map(|mut setup| setup.lowered.set(name, value))
     }
 }

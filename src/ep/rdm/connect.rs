@@ -305,7 +305,8 @@ impl Engine {
             return;
         }
         (connection.ending.error, connection.deadline) = (error, None);
-        (connection.fast_limit, connection.open_qp) = (0, Connection::NO_QP);
+        connection.open_qp = Connection::NO_QP;
+        connection.refresh(&self.supplies.abilities);
         connection.sender.pair.iter().for_each(|pair| pair.cm.shut_down());
         self.peers.get(connection.peer).connection.take_if(|current| *current == index);
         self.schedule(index, FLUSH_TIME);

@@ -20,6 +20,8 @@ pub struct Connection {
     pub backed_up: bool,
     /// The number of its QP while it is open, which the fast paths hold a completion to.
     pub open_qp: u32,
+    /// The same, but only while it is not `backed_up`. [`Self::refresh`] keeps it.
+    pub clear_qp: u32,
     pub peer: Source,
     /// The entry of the AV that last led here, and the version of the AV then.
     pub route: (fi_addr_t, u64),
@@ -100,6 +102,7 @@ impl Connection {
             sender: Sender::new(),
             fast_limit: 0,
             open_qp: Self::NO_QP,
+            clear_qp: Self::NO_QP,
             retired_before: 0,
             backed_up: false,
             peer,
@@ -162,6 +165,7 @@ impl Connection {
 
     /// Opens or shuts the fast path. Call it after a change to anything that it looks at.
     pub fn refresh(&mut self, abilities: &Abilities) {
+        self.clear_qp = if self.backed_up { Self::NO_QP } else { self.open_qp };
         let plain = self.sender.to.native && self.sender.credits.is_none() && !self.throttled;
         let able = abilities.acknowledges && abilities.tx_sge > 1;
         let pair = self.sender.pair.as_ref().filter(|_| self.is_clear() && plain && able);

@@ -77,7 +77,7 @@ impl Engine {
             |wc| {
                 let (index, sequence) = WorkId::of_send(wc.wr_id);
                 let connection = connections.get_mut(index)?;
-                if connection.open_qp != wc.qp_num || connection.backed_up {
+                if connection.clear_qp != wc.qp_num {
                     return None;
                 }
                 let ticket = connection.sender.plain_ticket(sequence)?;

@@ -11,7 +11,7 @@ use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::send::{Remote, Verb};
 use crate::object::mr::{Registry, Temporary};
-use crate::proto::rdm::transfer::{COPY_LIMIT, Circumstances, Protocol, Segments};
+use crate::proto::rdm::transfer::{Circumstances, Protocol, Segments, copy_limit};
 use crate::proto::rdm::wire::{Envelope, Packet, Position, RemoteIov, RemoteIovs, flag};
 
 /// Who has to confirm a request before its operation completes.
@@ -127,6 +127,7 @@ impl Issuer<'_> {
         let circumstances = Circumstances {
             len: envelope.len,
             eager_limit: self.supplies.eager_limit,
+            copy_limit: copy_limit(self.supplies.abilities.software),
             native: self.connection.sender.to.native,
             after_match: self.operation.promise == Promise::Matched || self.connection.throttled,
         };
@@ -197,7 +198,12 @@ impl Issuer<'_> {
         let buffers = self.operation.payload.buffers();
         // A region for receives lacks the right that iWARP wants of a read's buffer.
         let trusted = !(is_receive && self.supplies.abilities.read_needs_remote_write);
-        let worthwhile = len > if whole { self.supplies.eager_limit } else { COPY_LIMIT };
+        let worthwhile = len
+            > if whole {
+                self.supplies.eager_limit
+            } else {
+                copy_limit(self.supplies.abilities.software)
+            };
         let access = if read { sys::FI_READ } else { sys::FI_WRITE };
         !buffers.is_empty()
             && (trusted && buffers.iter().all(|&buffer| self.registry.has_registered(buffer))

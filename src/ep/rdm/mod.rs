@@ -46,6 +46,7 @@ use self::report::{Reporter, Ticket};
 pub use self::shared::Shared;
 use self::thread::Thread;
 use super::bindings::{Binding, Bindings, Direction};
+use super::sizes::{self, Lowered};
 use crate::base::error::{Error, Result};
 use crate::base::lock::Lock;
 use crate::base::log::refuse;
@@ -57,6 +58,7 @@ use crate::info::{self, EpType, Info, Port};
 use crate::object::domain::Domain;
 use crate::object::progress::{Membership, ProgressSource};
 use crate::proto::addr::SockAddr;
+use crate::proto::rdm::wire::TARGETS_LEN;
 use crate::transport::counter::COUNTED;
 use crate::transport::listener::{ListenOptions, Listener};
 use crate::transport::mailbox::Mailbox;
@@ -74,6 +76,7 @@ struct Setup {
     /// `Some` once it is enabled.
     running: Option<Running>,
     min_multi_recv: usize,
+    lowered: Lowered,
     bindings: Bindings,
 }
 
@@ -111,6 +114,7 @@ impl Endpoint {
             setup: Mutex::new(Setup {
                 running: None,
                 min_multi_recv: eager_limit,
+                lowered: Lowered::default(),
                 bindings: Bindings::default(),
             }),
             info: Info { caps: full.caps, ..info.clone() },
@@ -142,15 +146,42 @@ impl Endpoint {
         self.listener.bind(concrete(&self.domain, name)?)
     }
 
-    pub fn min_multi_recv(&self) -> usize {
-        self.setup.lock().min_multi_recv
+    fn size_limit(&self, name: u32) -> Result<usize> {
+        let Limits { eager_limit, inject_size, max_msg_size, .. } = self.limits;
+        match name {
+            sizes::MAX_MSG_SIZE | sizes::MAX_TAGGED_SIZE | sizes::MAX_RMA_SIZE => Ok(max_msg_size),
+            sizes::INJECT_MSG_SIZE | sizes::INJECT_TAGGED_SIZE | sizes::INJECT_RMA_SIZE => {
+                Ok(inject_size)
+            }
+            sizes::MAX_ATOMIC_SIZE => Ok(eager_limit - TARGETS_LEN),
+            sizes::INJECT_ATOMIC_SIZE => Ok(inject_size.min(eager_limit - TARGETS_LEN)),
+            _ => Err(Error::NOPROTOOPT),
+        }
     }
 
-    pub fn set_min_multi_recv(&self, bytes: usize) {
+    pub fn option(&self, name: u32) -> Result<usize> {
+        let setup = self.setup.lock();
+        match name {
+            sys::FI_OPT_MIN_MULTI_RECV => Ok(setup.min_multi_recv),
+            _ => setup.lowered.get(name).map_or_else(|| self.size_limit(name), Ok),
+        }
+    }
+
+    pub fn set_option(&self, name: u32, value: impl FnOnce() -> Result<usize>) -> Result<()> {
         let mut setup = self.setup.lock();
-        setup.min_multi_recv = bytes;
-        let mut engine = self.shared.engine.enter(self.domain.threading);
-        engine.iter_mut().for_each(|engine| engine.inbox.min_multi_recv = bytes);
+        if name == sys::FI_OPT_MIN_MULTI_RECV {
+            setup.min_multi_recv = value()?;
+            let mut engine = self.shared.engine.enter(self.domain.threading);
+            engine.iter_mut().for_each(|engine| engine.inbox.min_multi_recv = setup.min_multi_recv);
+            return Ok(());
+        }
+        let (limit, value) = (self.size_limit(name)?, value()?);
+        sizes::require_within(value, limit)?;
+        if setup.running.is_some() {
+            return Err(refuse!(FI_LOG_EP_CTRL, Error::OPBADSTATE, "set sizes before fi_enable"));
+        }
+        setup.lowered.set(name, value);
+        Ok(())
     }
 
     /// `fid` is the address of its handle. After a failure it can be tried again.

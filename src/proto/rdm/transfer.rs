@@ -6,8 +6,12 @@ use super::wire::{MAX_SEGMENT_LEN, Position};
 
 /// Up to this size a message is sent without asking, as ofi_rxm sends it.
 pub const SEGMENTED_LIMIT: usize = 128 << 10;
-/// Above this size, registering a buffer is taken to cost less than copying it.
-pub const COPY_LIMIT: usize = 1 << 20;
+
+/// Above this size a buffer is registered, and not copied. On Soft-RoCE that measures faster wherever
+/// there is the choice. A NIC's registration also takes a firmware command, so it pays only later.
+pub fn copy_limit(software_device: bool) -> usize {
+    if software_device { SEGMENTED_LIMIT } else { 1 << 20 }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -24,6 +28,7 @@ pub enum Protocol {
 pub struct Circumstances {
     pub len: usize,
     pub eager_limit: usize,
+    pub copy_limit: usize,
     pub native: bool,
     /// The send must not complete before it is matched, or the receiver has no room to keep it.
     pub after_match: bool,
@@ -37,7 +42,7 @@ impl Circumstances {
             ..=SEGMENTED_LIMIT if !self.after_match => Protocol::Segmented,
             _ if !self.native => Protocol::Rendezvous,
             ..=SEGMENTED_LIMIT => Protocol::Announce,
-            ..=COPY_LIMIT if !readable => Protocol::Announce,
+            len if len <= self.copy_limit && !readable => Protocol::Announce,
             _ => Protocol::Rendezvous,
         }
     }
@@ -104,11 +109,17 @@ mod tests {
             (SEGMENTED_LIMIT + 1, false, false, false, Rendezvous),
             (SEGMENTED_LIMIT + 1, true, false, false, Announce),
             (SEGMENTED_LIMIT + 1, true, false, true, Rendezvous),
-            (COPY_LIMIT + 1, true, false, false, Rendezvous),
+            (copy_limit(false) + 1, true, false, false, Rendezvous),
             (0, true, true, true, Announce),
             (8, false, true, false, Rendezvous),
         ] {
-            let circumstances = Circumstances { len, eager_limit: 16_384, native, after_match };
+            let circumstances = Circumstances {
+                len,
+                eager_limit: 16_384,
+                copy_limit: copy_limit(false),
+                native,
+                after_match,
+            };
             assert_eq!(circumstances.protocol(readable), expected, "{circumstances:?}");
         }
     }

@@ -218,18 +218,12 @@ unsafe extern "C" fn cancel(fid: sys::fid_t, context: *mut c_void) -> isize {
     unsafe { transfer(fid.cast(), 0, work) }
 }
 
-fn require_option(OptionName(name): OptionName) -> Result<()> {
-    if name == sys::FI_OPT_MIN_MULTI_RECV { Ok(()) } else { Err(Error::NOPROTOOPT) }
+fn getopt(ep: Fid<'_, Handle>, OptionName(name): OptionName, reply: Reply<'_>) -> Result<()> {
+    reply.set(&ep.endpoint.option(name)?.to_ne_bytes())
 }
 
-fn getopt(ep: Fid<'_, Handle>, name: OptionName, reply: Reply<'_>) -> Result<()> {
-    require_option(name)?;
-    reply.set(&ep.endpoint.min_multi_recv().to_ne_bytes())
-}
-
-fn setopt(ep: Fid<'_, Handle>, name: OptionName, value: Bytes<'_>) -> Result<()> {
-    require_option(name)?;
-    options::size(value).map(|bytes| ep.endpoint.set_min_multi_recv(bytes))
+fn setopt(ep: Fid<'_, Handle>, OptionName(name): OptionName, value: Bytes<'_>) -> Result<()> {
+    ep.endpoint.set_option(name, || options::size(value))
 }
 
 /// Receives are kept in software, and only memory limits them.
