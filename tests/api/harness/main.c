@@ -99,9 +99,8 @@ static void set_environment(const struct test_case *test, int port)
 	setenv("FI_VERBS_DGRAM_NAME_SERVER_PORT", number, 1);
 	setenv("FI_PROVIDER", "rustverbs", 0);
 	setenv("FI_LOG_LEVEL", "warn", 0);
-	/* To start stock's cache, libfabric 2 rewrites munmap, and crashes any thread that is in it. */
-	if (fi_version() >= FI_VERSION(2, 0))
-		setenv("FI_MR_CACHE_MONITOR", "disabled", 0);
+	/* To start stock's cache, libfabric rewrites munmap, and crashes any thread that is in it. */
+	setenv("FI_MR_CACHE_MONITOR", "disabled", 0);
 	if (test->profile)
 		setenv("SIMNIC_PROFILE", test->profile, 1);
 	for (size_t i = 0; i < COUNT(test->env) && test->env[i]; i++)
