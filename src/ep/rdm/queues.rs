@@ -31,7 +31,7 @@ const FIRST_SHARED_RECEIVES: usize = 32;
 const BUSY_RECEIVES: usize = 128;
 const MOST_SHARED_RECEIVES: usize = 511;
 /// What a QP's own receives may take.
-const OWN_RECEIVE_BYTES: usize = 200 << 10;
+const OWN_RECEIVE_BYTES: usize = 150 << 10;
 const FIRST_CQ_SIZE: u32 = 1023;
 
 /// What a `wr_id` stands for. Its upper half is zero in a shared receive, one more than the connection
