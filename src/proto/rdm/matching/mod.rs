@@ -49,6 +49,12 @@ pub struct Matcher<R, M> {
     pub unexpected: Unexpected<M>,
 }
 
+impl<R: Copy + Default, M: Default> Default for Matcher<R, M> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl<R: Copy + Default, M: Default> Matcher<R, M> {
     pub fn new() -> Self {
         Self { posted: Posted::new(u64::MAX), unexpected: Unexpected::new() }
