@@ -19,8 +19,8 @@ TEST(text_of_a_setting_gets_its_plain_meaning,
 
 	CHECK_EQ(info->tx_attr->size, 1024);
 	CHECK_EQ(info->rx_attr->size, 2048);
-	CHECK_EQ(info->tx_attr->iov_limit, 3);
-	CHECK_EQ(info->rx_attr->iov_limit, 2);
+	CHECK_EQ(info->tx_attr->iov_limit, has_profile("one-sge") ? 1 : 3);
+	CHECK_EQ(info->rx_attr->iov_limit, has_profile("one-sge") ? 1 : 2);
 	CHECK_EQ(warnings(), 0);
 	open_dgram(OPTS(.service = "7001"));
 	CHECK(!listens_on(name_server_port()));

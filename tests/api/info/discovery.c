@@ -56,6 +56,8 @@ static void outlasts_a_failed_rescan(void (*cause)(bool on))
 static void port_down(bool on)
 {
 	simnic()->set_port(1, !on);
+	if (has_profile("two-ports"))
+		simnic()->set_port(2, !on);
 }
 
 static void no_descriptors(bool on)
