@@ -182,21 +182,29 @@ impl Engine {
     }
 
     pub fn progress(&mut self) {
-        self.poll_all(BATCHES);
+        self.poll_all(BATCHES, |_| false);
     }
 
     /// Deals with everything that has completed by now.
     pub fn drain(&mut self) {
-        self.poll_all(DRAIN_BATCHES);
+        self.drain_until(|_| false);
     }
 
-    fn poll_all(&mut self, batches: usize) {
+    /// Asks before each batch, since a sender can refill the receives as fast as they are posted.
+    pub fn drain_until(&mut self, enough: impl FnMut(&mut Self) -> bool) {
+        self.poll_all(DRAIN_BATCHES, enough);
+    }
+
+    fn poll_all(&mut self, batches: usize, mut enough: impl FnMut(&mut Self) -> bool) {
         if self.postponed && !self.passive {
             self.resume();
         }
         self.intricate = self.postponed || self.queues.count() > 1;
         for cq in 0..self.queues.count() {
             for _ in 0..batches {
+                if enough(self) {
+                    return;
+                }
                 let Ok(count) = self.queues.poll(cq, &mut self.batch) else {
                     return self.break_down();
                 };

@@ -134,11 +134,12 @@ impl Thread {
         if self.housekeeping.take_if(|time| *time <= now).is_some() {
             engine.keep_house();
         }
-        if self.roll_call.is_none() && engine.passive && holds_enough(engine) {
-            self.roll_call = Some(now + MANUAL_ABSENCE);
-        }
         if self.roll_call.is_none() && engine.queues.arm().is_ok() {
-            engine.drain();
+            engine.drain_until(|engine| {
+                // What is left in the CQs raises no event, so the clock brings the thread back.
+                self.roll_call = holds_enough(engine).then_some(now + MANUAL_ABSENCE);
+                self.roll_call.is_some()
+            });
         }
         engine.pump_listed();
         self.deadline = engine.dialler.next_deadline();
@@ -150,5 +151,6 @@ impl Thread {
 /// Whether to leave further packets with their senders until the program is back. Nothing else
 /// bounds what an rxm peer sends, or the entries of writes with data.
 fn holds_enough(engine: &mut Engine) -> bool {
-    engine.inbox.hoard.bytes > 2 * Hoard::LIMIT || !engine.reporter.has_room(Reporter::rx)
+    engine.passive
+        && (engine.inbox.hoard.bytes > 2 * Hoard::LIMIT || !engine.reporter.has_room(Reporter::rx))
 }
