@@ -39,9 +39,6 @@ build_siw() {
 	sed -i "s| /usr/src/| $PWD/tree/usr/src/|" "${headers[0]}/Makefile"
 	tar -xf "tree/usr/src/linux-source-$series.tar.xz" --strip-components=4 \
 		"linux-source-$series/drivers/infiniband/sw/siw"
-	# A fault in the driver, which docs/devices.md describes: a queued answer to an empty read keeps
-	# the length of whatever was sent before it.
-	sed -i 's/wqe->sqe.num_sge = 0;/& wqe->sqe.sge[0].length = 0;/' siw/siw_qp.c
 	make -j"$(nproc)" -C "${headers[0]}" "M=$PWD/siw" CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules
 	mv siw/siw.ko "tree/lib/modules/$release/kernel"
 	rm -r siw
@@ -76,7 +73,7 @@ fetch_guest_image() {
 	local name activity modules=("${guest_modules[@]}")
 	case $1 in
 	rxe) modules+=(rdma_rxe) activity="Downloading and unpacking a kernel for the guest" ;;
-	siw) modules+=(crc32c_generic libcrc32c siw) activity="Building Soft-iWARP for the guest, about a minute" ;;
+	siw) modules+=(crc32c_generic siw) activity="Building Soft-iWARP for the guest, about a minute" ;;
 	*) die "RUSTVERBS_GUEST_DEVICE is '$1'; it takes rxe or siw" ;;
 	esac
 	name=guest-$(cksum <<<"${modules[*]}" | cut -d' ' -f1)

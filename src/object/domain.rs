@@ -19,6 +19,7 @@ use crate::object::eq::Eq;
 use crate::object::fabric::Fabric;
 use crate::object::mr;
 use crate::transport::deadline::LastWqeDeadline;
+use crate::transport::probe::ProbeMemory;
 use crate::transport::queue::datagram::DatagramBuffers;
 
 /// rxm's function that tells an endpoint's peer how many more receives are posted.
@@ -43,6 +44,7 @@ pub struct Domain {
     /// Whether device CQs can be resized, once that has been tried.
     resizes_cq: OnceLock<bool>,
     pub last_wqe: LastWqeDeadline,
+    pub probe_memory: ProbeMemory,
     eq: Mutex<Option<DomainEq>>,
     _fabric: Arc<Fabric>,
 }
@@ -77,6 +79,7 @@ impl Domain {
             inline_limit: AtomicU32::new(u32::MAX),
             resizes_cq: OnceLock::new(),
             last_wqe: LastWqeDeadline::default(),
+            probe_memory: ProbeMemory::default(),
             eq: Mutex::default(),
             _fabric: Arc::clone(fabric),
         })

@@ -8,6 +8,7 @@
 pub const MAX_DATA: usize = 55;
 
 const IB_HEADER: usize = 36;
+const PROBE_MARK: &[u8; 4] = b"rvbp";
 
 /// Frames `data`, cut to [`MAX_DATA`] as fi_cm(3) says.
 pub fn frame(data: &[u8]) -> Vec<u8> {
@@ -21,6 +22,19 @@ pub fn unframe(bytes: &[u8]) -> &[u8] {
         Some((&len, rest)) => &rest[..usize::from(len).min(MAX_DATA).min(rest.len())],
         None => &[],
     }
+}
+
+/// Appends the address and key of a byte that the peer may read. Only iWARP has room for that after
+/// a frame, and stock ignores it.
+pub fn add_probe(frame: &mut Vec<u8>, address: u64, key: u32) {
+    frame.extend([&PROBE_MARK[..], &address.to_be_bytes(), &key.to_be_bytes()].concat());
+}
+
+/// What [`add_probe`] has put after the frame in `bytes`.
+pub fn probe(bytes: &[u8]) -> Option<(u64, u32)> {
+    let rest = bytes.get(1 + usize::from(*bytes.first()?)..)?.strip_prefix(PROBE_MARK)?;
+    let (address, rest) = rest.split_first_chunk()?;
+    Some((u64::from_be_bytes(*address), u32::from_be_bytes(*rest.first_chunk()?)))
 }
 
 /// A request over `AF_IB`: the header, then `frame`.
@@ -55,6 +69,18 @@ mod tests {
         assert_eq!(ib_request_port(&request), Some(0x1234));
         assert_eq!(ib_request_port(&request[..35]), None);
         assert_eq!(request[35..], [2, 1, b'x']);
+    }
+
+    #[test]
+    fn a_probe_follows_the_frame_unseen() {
+        let mut bytes = frame(&[7; MAX_DATA]);
+        assert_eq!(probe(&bytes), None);
+        add_probe(&mut bytes, 0x1122_3344_5566, 9);
+        assert_eq!(
+            (probe(&bytes), unframe(&bytes)),
+            (Some((0x1122_3344_5566, 9)), &[7; MAX_DATA][..])
+        );
+        assert_eq!(probe(&bytes[..bytes.len() - 1]), None);
     }
 
     proptest! {

@@ -58,6 +58,8 @@ pub struct ConnectionRequest {
     /// The name of the device that it came through.
     pub device: String,
     pub data: ConnectionData,
+    /// The address and key that the peer offers for probes.
+    pub(super) probe: Option<(u64, u32)>,
     _counted: Arc<()>,
 }
 
@@ -71,7 +73,8 @@ impl ConnectionRequest {
                 private_data::ib_request_port(private_data).map_or(peer, |it| peer.with_port(it));
             data = private_data::unframe_ib_request(private_data);
         }
-        Ok(Self { id, local, peer, device, data: connection_data(data), _counted })
+        let (data, probe) = (connection_data(data), private_data::probe(private_data));
+        Ok(Self { id, local, peer, device, data, probe, _counted })
     }
 
     pub fn reject(self, data: &[u8]) -> Result<()> {

@@ -8,5 +8,6 @@ pub mod deadline;
 pub mod listener;
 pub mod mailbox;
 pub mod poller;
+pub mod probe;
 pub mod queue;
 pub mod sink;

@@ -133,6 +133,8 @@ impl<S: Service> Endpoint<S> {
                 Some(if S::DATAGRAMS { Queue::Datagram(queue) } else { Queue::Recv(queue) })
             }
         };
+        let probe_memory = domain.probe_memory.get(&domain.pd)?;
+        self.connection.offer_probe(probe_memory.as_deref())?;
         let service = S::start(self, setup, &qp)?;
         let automatic = !S::DATAGRAMS && domain.info.automatic_control_progress();
         let sink = eq.as_ref().map(|eq| eq.sink(&domain.monitor, automatic)).transpose()?;
@@ -142,7 +144,19 @@ impl<S: Service> Endpoint<S> {
         tx.install(Queue::Send(send_queue));
         recv_queue.into_iter().for_each(|queue| rx.install(queue));
         let srx = srx.cloned();
-        Ok(Enabled { service, qp, tx, rx, sends, receives, srx, eq, _receive_cq, retained: None })
+        Ok(Enabled {
+            service,
+            qp,
+            tx,
+            rx,
+            probe_memory,
+            sends,
+            receives,
+            srx,
+            eq,
+            _receive_cq,
+            retained: None,
+        })
     }
 
     /// Also gives the most inline data that it takes.

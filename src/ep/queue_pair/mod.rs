@@ -16,7 +16,7 @@ use super::sizes::Lowered;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys::{self, fi_addr_t};
-use crate::ffi::verbs::buffer::Buffer;
+use crate::ffi::verbs::buffer::{Arena, Buffer};
 use crate::ffi::verbs::qp::Qp;
 use crate::ffi::verbs::send::Verb;
 use crate::info::{self, EpType, Info};
@@ -94,6 +94,7 @@ pub struct Enabled<S> {
     pub qp: Arc<Qp>,
     tx: QueueHandle,
     rx: QueueHandle,
+    probe_memory: Option<Arc<Arena>>,
     /// Whether there is a CQ or a counter to report each direction to.
     sends: bool,
     receives: bool,

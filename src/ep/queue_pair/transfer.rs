@@ -64,7 +64,8 @@ impl<S: Service> Endpoint<S> {
         if buffers.iter().any(|buffer| buffer.len() > 0 && !buffer.has_key()) {
             self.fence_copy(threading, transmit.flags)?;
         }
-        enabled.tx.send(threading, enabled.service.address(transmit, destination)?, buffers)
+        let probe = self.connection.probe(enabled.probe_memory.as_deref());
+        enabled.tx.send(threading, enabled.service.address(transmit, destination)?, buffers, probe)
     }
 
     /// Comes before the CPU takes the data of an operation with `flags`. Behind a fence an earlier

@@ -225,8 +225,11 @@ impl Issuer<'_> {
         };
         rdma.registered = Some(registered);
         let abilities = self.supplies.abilities;
-        // Only a proof brings an iWARP write's error back.
-        let proved = !read && (*promise >= Promise::Delivered || !abilities.acknowledges);
+        // Only a proof brings an iWARP write's error back. Without a probe it is an empty read,
+        // which Soft-iWARP may fail, so then the write must have asked for a completion level.
+        let unacknowledged = !abilities.acknowledges
+            && (*promise >= Promise::Transmitted || self.connection.sender.has_probe());
+        let proved = !read && (*promise >= Promise::Delivered || unacknowledged);
         loop {
             let (target, room) = locate(&rdma.remote, rdma.posted);
             let most =

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::base::alloc::try_box;
 use crate::base::error::Result;
 use crate::ffi::sys;
+use crate::ffi::verbs::buffer::Arena;
 use crate::ffi::verbs::cq::{CompletionChannel, CqPoll, DeviceCq, Wc};
 use crate::ffi::verbs::pool;
 use crate::ffi::verbs::qp::{Qp, QpParts, Srq};
@@ -89,6 +90,7 @@ pub struct QueuePair {
     pub receives: Option<BlockReceives>,
     /// Where its sends and its receives complete.
     cqs: [Arc<DeviceCq>; 2],
+    pub probe_memory: Option<Arc<Arena>>,
 }
 
 impl Drop for QueuePair {
@@ -215,8 +217,10 @@ impl Queues {
             inline: inline.min(INLINE_LEN) as usize,
             qp,
             receives: None,
+            probe_memory: domain.probe_memory.get(&domain.pd)?,
             cqs,
         };
+        pair.cm.offer_probe(pair.probe_memory.as_deref())?;
         if self.srq.is_none() {
             let first = WorkId::OwnReceive { connection, index: 0 };
             let own = pair.receives.insert(BlockReceives::new(RecvPoster::of_qp(&pair.qp)?));

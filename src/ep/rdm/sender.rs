@@ -14,11 +14,13 @@ use crate::ffi::sys;
 use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::{Buffer, Span};
 use crate::ffi::verbs::pool::{Block, Pool};
-use crate::ffi::verbs::send::{Prebuilt, PrebuiltInline, Remote, SendPoster, Verb, Work};
+use crate::ffi::verbs::send::{Prebuilt, PrebuiltInline, SendPoster, Verb, Work};
 use crate::object::domain::Domain;
 use crate::proto::rdm::credits::Credits;
 use crate::proto::rdm::wire::HEADER_LEN;
 use crate::proto::rdm::wire::{MAX_HEAD_LEN, Packet, Recipient, ShortHeader};
+use crate::transport::probe::Probe;
+use crate::transport::queue::send::NOWHERE;
 
 const RING: usize = SEND_DEPTH as usize + 1;
 /// A NIC frees unsignalled requests only when a later one is polled, so one in so many is signalled.
@@ -437,11 +439,24 @@ impl Sender {
         Ok(())
     }
 
-    /// Posts an empty read, which needs no key and no help from the peer's software.
+    /// Whether the peer has offered a byte for [`Self::prove`] to read.
+    pub fn has_probe(&self) -> bool {
+        self.pair.as_ref().is_some_and(|pair| pair.cm.probe(pair.probe_memory.as_deref()).is_some())
+    }
+
+    /// Posts the read that proves delivery, which needs no help from the peer's software.
     pub fn prove(&mut self, supplies: &mut Supplies, proved: usize) -> Posted {
-        let nowhere = Verb::Read(Remote { address: 0, key: 0 });
         let sent = Sent { context: proved, role: Role::Proof, ..Sent::default() };
-        self.transfer(supplies, nowhere, None, Local::Registered(&[]), sent)
+        let memory = self.pair.as_ref().and_then(|pair| pair.probe_memory.clone());
+        match self.pair.as_ref().and_then(|pair| pair.cm.probe(memory.as_deref())) {
+            Some(Probe { from, into }) => {
+                self.require_room(supplies, true)?;
+                self.post(work(Verb::Read(from), None), &[into], sent)
+            }
+            None => {
+                self.transfer(supplies, Verb::Read(NOWHERE), None, Local::Registered(&[]), sent)
+            }
+        }
     }
 }
 

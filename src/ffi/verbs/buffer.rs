@@ -1,9 +1,9 @@
 //! Memory that the device reads or writes: the program's buffers, and arenas of our own.
 
-use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::{Descriptor, Pd, Region};
@@ -191,24 +191,33 @@ impl<'a, const N: usize> Head<'a, N> {
 
 /// Registered memory of our own. Its owner keeps it until the work that uses it is over.
 pub struct Arena {
-    _region: Region,
+    region: Region,
     all: Buffer,
-    _bytes: Box<[UnsafeCell<u8>]>,
+    _bytes: Box<[AtomicU8]>,
 }
 
 impl Arena {
     pub fn new(pd: &Arc<Pd>, len: usize) -> Result<Self> {
+        Self::with_access(pd, len, sys::IBV_ACCESS_LOCAL_WRITE)
+    }
+
+    /// `access` has `IBV_ACCESS_*` rights.
+    pub fn with_access(pd: &Arc<Pd>, len: usize, access: u32) -> Result<Self> {
         // With fork protection on, a child loses every page that a region touches. Whole pages of
         // padding keep other heap data off ours.
         let page = page_size();
-        let bytes = try_boxed_slice(len.saturating_add(2 * page), |_| UnsafeCell::new(0))?;
+        let bytes = try_boxed_slice(len.saturating_add(2 * page), |_| AtomicU8::new(0))?;
         let start = bytes.as_ptr() as usize + page;
         // SAFETY: the range lies within `bytes`, which is dropped after the region, and which
         // `all` only lends out.
         unsafe {
-            let region = Region::register(pd, start, len, sys::IBV_ACCESS_LOCAL_WRITE)?;
-            Ok(Self { all: Buffer::new(start, len, region.lkey()), _region: region, _bytes: bytes })
+            let region = Region::register(pd, start, len, access)?;
+            Ok(Self { all: Buffer::new(start, len, region.lkey()), region, _bytes: bytes })
         }
+    }
+
+    pub fn remote_key(&self) -> u32 {
+        self.region.rkey()
     }
 
     #[inline(always)]

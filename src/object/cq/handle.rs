@@ -21,6 +21,7 @@ use crate::transport::poller::devices::CqReservation;
 use crate::transport::poller::held_chains;
 use crate::transport::poller::settle::{CompletionSink, Finished};
 use crate::transport::poller::table::{Queue, Row, SharedQueue, Table};
+use crate::transport::probe::Probe;
 use crate::transport::queue::recv::{Posted, Slots};
 use crate::transport::queue::send::SendQueue;
 use crate::transport::queue::transmit::Transmit;
@@ -121,14 +122,20 @@ impl QueueHandle {
     }
 
     /// Posts any send, or holds it if it has `FI_MORE`.
-    pub fn send(&self, threading: Level, transmit: Transmit, buffers: &[Buffer]) -> Result<()> {
+    pub fn send(
+        &self,
+        threading: Level,
+        transmit: Transmit,
+        buffers: &[Buffer],
+        probe: Option<Probe<'_>>,
+    ) -> Result<()> {
         let more = transmit.flags & sys::FI_MORE != 0;
         if more {
             in_use::continue_batch(&self.cq, threading);
         }
         let state = &mut *self.cq.state.enter(threading);
         self.post(threading, state, |state| {
-            self.sends(state).ok_or(Error::NOTCONN)?.post(transmit, buffers)
+            self.sends(state).ok_or(Error::NOTCONN)?.post(transmit, buffers, probe)
         })?;
         let Some(queue) = self.sends(state).filter(|queue| queue.holds_chain()) else {
             return Ok(());

@@ -124,6 +124,7 @@ impl Handler for Connection {
             (inner.state, input, &mut inner.handshake)
         {
             handshake.data = data;
+            self.learn_probe(private_data::probe(&event.private_data));
         }
         if let (Input::Response | Input::Established, Some((deadline, _))) =
             (input, &inner.deadline)

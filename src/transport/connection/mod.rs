@@ -21,11 +21,14 @@ use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::device::events::{AsyncEvents, QpWatcher, link_losses};
 use crate::ffi::sys;
+use crate::ffi::verbs::buffer::Arena;
 use crate::ffi::verbs::cm::Id;
 use crate::ffi::verbs::qp::Qp;
+use crate::ffi::verbs::send::Remote;
 use crate::proto::addr::SockAddr;
 use crate::proto::connection::{Input, State};
 use crate::proto::private_data;
+use crate::transport::probe::Probe;
 
 const OPEN: u32 = 0;
 const UNCONNECTED: u32 = 1;
@@ -36,6 +39,8 @@ pub struct Connection {
     context: AtomicUsize,
     last_wqe_reached: AtomicBool,
     peer: OnceLock<SockAddr>,
+    /// Only on iWARP, and only if the peer is a rustverbs endpoint too.
+    peer_probe: OnceLock<Remote>,
     /// `None` once it has closed.
     inner: Mutex<Option<Inner>>,
 }
@@ -67,6 +72,8 @@ struct Handshake {
     opening: Opening,
     /// Ours until the request is sent, then the peer's.
     data: ConnectionData,
+    /// The address and key that the peer is offered for its probes.
+    probe: Option<(u64, u32)>,
 }
 
 struct Attached {
@@ -84,7 +91,11 @@ impl Connection {
             deadline: None,
             attached: None,
             id: None,
-            handshake: Some(Box::new(Handshake { opening, data: ConnectionData::new() })),
+            handshake: Some(Box::new(Handshake {
+                opening,
+                data: ConnectionData::new(),
+                probe: None,
+            })),
             device: Arc::clone(device),
         };
         Arc::new(Self {
@@ -92,6 +103,7 @@ impl Connection {
             context: AtomicUsize::new(0),
             last_wqe_reached: AtomicBool::new(false),
             peer: OnceLock::new(),
+            peer_probe: OnceLock::new(),
             inner: Mutex::new(Some(inner)),
         })
     }
@@ -142,7 +154,25 @@ impl Connection {
         if let Some(inner) = self.inner.lock().as_mut() {
             (inner.id, inner.state) = (Some(request.id), State::Requested);
             self.peer.get_or_init(|| request.peer);
+            self.learn_probe(request.probe);
         }
+    }
+
+    fn learn_probe(&self, offered: Option<(u64, u32)>) {
+        if let Some((address, key)) = offered {
+            self.peer_probe.get_or_init(|| Remote { address, key });
+        }
+    }
+
+    /// Offers the peer `memory` for its probes. The caller keeps it for as long as the QP.
+    pub fn offer_probe(&self, memory: Option<&Arena>) -> Result<()> {
+        let offer = memory.map(|memory| (memory.all().address() as u64, memory.remote_key()));
+        self.with(|inner| inner.handshake().map(|handshake| handshake.probe = offer))
+    }
+
+    /// The read into our own `memory` that proves delivery, if the peer has offered one.
+    pub fn probe<'a>(&self, memory: Option<&'a Arena>) -> Option<Probe<'a>> {
+        Some(Probe { from: *self.peer_probe.get()?, into: memory?.all() })
     }
 
     /// Takes over the address of a listener that is not listening.
@@ -214,7 +244,8 @@ impl Connection {
         self.with(|inner| {
             inner.require_state(State::Requested, "accept")?;
             self.subscribe(inner)?;
-            let accept = || inner.id()?.accept(&inner.offer(&private_data::frame(data))?);
+            let data = inner.frame(data)?;
+            let accept = || inner.id()?.accept(&inner.offer(&data)?);
             if let Err(error) = inner.ready_qp().and_then(|()| accept()) {
                 self.feed(inner, Input::Shutdown, Failure::system(error));
                 return Err(refuse!(

@@ -48,8 +48,18 @@ impl Inner {
         Ok(Offer { qp, shared_receive: *shared_receive, private_data })
     }
 
+    /// The private data of a request or an accept.
+    pub(super) fn frame(&mut self, data: &[u8]) -> Result<Vec<u8>> {
+        let mut frame = private_data::frame(data);
+        if let Some((address, key)) = self.handshake()?.probe {
+            private_data::add_probe(&mut frame, address, key);
+        }
+        Ok(frame)
+    }
+
     pub(super) fn send_request(&mut self) -> Result<()> {
-        let mut data = private_data::frame(&self.handshake()?.data.take());
+        let given = self.handshake()?.data.take();
+        let mut data = self.frame(&given)?;
         if let local @ SockAddr::Ib(_) = self.id()?.local_address()? {
             let peer = self.id()?.peer_address()?;
             data = private_data::ib_request(local.port(), local.host().0, peer.host().0, &data);

@@ -11,6 +11,7 @@ use crate::ffi::sys;
 use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::{Arena, Buffer, Span, Spans};
 use crate::ffi::verbs::send::{Chain, Prebuilt, Remote, SendPoster, Verb, Work};
+use crate::transport::probe::Probe;
 
 #[derive(Clone, Copy, Default)]
 pub struct SendLimits {
@@ -185,7 +186,12 @@ impl SendQueue {
 
     /// Posts any operation, or adds it to the chain: if it has `FI_MORE`, takes several requests,
     /// or one is held. The caller rings the doorbell when there is no more to come.
-    pub fn post(&mut self, transmit: Transmit, buffers: &[Buffer]) -> Result<()> {
+    pub fn post(
+        &mut self,
+        transmit: Transmit,
+        buffers: &[Buffer],
+        probe: Option<Probe<'_>>,
+    ) -> Result<()> {
         let mut filled = Spans::new();
         let spans = match buffers.iter().all(|buffer| buffer.len() > 0) {
             true => buffers,
@@ -230,6 +236,7 @@ impl SendQueue {
             [slots.part(first as usize % (slots.len() / size) * size, size).gather(spans)]
         });
 
+        let probed = probe.map(|probe| probe.into);
         let mut rest = bounced.as_ref().map_or(spans, |bounced| &bounced[..]);
         let mut transmit = transmit;
         let mut flags = if fenced { sys::IBV_SEND_FENCE } else { 0 };
@@ -255,7 +262,8 @@ impl SendQueue {
                 *address =
                     part.iter().fold(*address, |at, span| at.wrapping_add(span.len() as u64));
             } else {
-                (transmit.verb, transmit.data, flags) = (Verb::Read(NOWHERE), None, 0);
+                let read = Verb::Read(probe.map_or(NOWHERE, |probe| probe.from));
+                (transmit.verb, transmit.data, flags, rest) = (read, None, 0, probed.as_slice());
             }
         }
         Ok(())

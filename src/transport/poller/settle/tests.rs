@@ -64,6 +64,7 @@ impl Rig {
         queue.post(
             Transmit { verb, class: sys::FI_MSG, context, flags, data: None, injected },
             &[],
+            None,
         )?;
         queue.ring_doorbell().map_err(|(error, _)| error)
     }
