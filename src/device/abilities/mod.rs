@@ -31,6 +31,8 @@ pub struct Abilities {
     pub iwarp: bool,
     /// The kernel plays the device, so a registration only pins pages and every request costs CPU.
     pub software: bool,
+    /// The highest retry count at which a send to a silent peer fails in the end.
+    pub most_retries: u8,
     /// A send that finds no receive is tried again. Otherwise it ends the connection.
     pub rnr_retry: bool,
     /// The completion of a send or a write means that the peer's device has it.
@@ -107,6 +109,8 @@ impl Abilities {
         Self {
             iwarp,
             software: SOFTWARE.contains(&attr.vendor_id),
+            // Soft-RoCE takes 7 for no limit, as the specification does only for RNR retries.
+            most_retries: if SOFTWARE.contains(&attr.vendor_id) { 6 } else { 7 },
             rnr_retry: !iwarp,
             acknowledges: !iwarp,
             immediate_data: !iwarp,

@@ -64,8 +64,14 @@ impl<S: Service> Endpoint<S> {
         if buffers.iter().any(|buffer| buffer.len() > 0 && !buffer.has_key()) {
             self.fence_copy(threading, transmit.flags)?;
         }
-        let probe = self.connection.probe(enabled.probe_memory.as_deref());
-        enabled.tx.send(threading, enabled.service.address(transmit, destination)?, buffers, probe)
+        let probe =
+            enabled.probe_memory.as_deref().and_then(|memory| self.connection.probe(Some(memory)));
+        enabled.tx.send(
+            threading,
+            enabled.service.address(transmit, destination)?,
+            buffers,
+            probe.as_ref(),
+        )
     }
 
     /// Comes before the CPU takes the data of an operation with `flags`. Behind a fence an earlier

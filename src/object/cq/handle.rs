@@ -127,7 +127,7 @@ impl QueueHandle {
         threading: Level,
         transmit: Transmit,
         buffers: &[Buffer],
-        probe: Option<Probe<'_>>,
+        probe: Option<&Probe<'_>>,
     ) -> Result<()> {
         let more = transmit.flags & sys::FI_MORE != 0;
         if more {

@@ -4,6 +4,7 @@ use super::{Attached, Inner};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::base::settings;
+use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::cm::{Id, Offer};
 use crate::proto::addr::SockAddr;
@@ -73,11 +74,14 @@ impl Inner {
     pub(super) fn ready_qp(&self) -> Result<()> {
         let device = self.device.context().attr();
         let most = |limit: i32| limit.clamp(0, u8::MAX.into()) as u8;
+        let Abilities { most_retries, .. } =
+            Abilities::from_attr(device, self.device.context().is_iwarp());
         self.id()?.apply_ece(&self.attached()?.qp)?;
         for state in [sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS] {
             let (mut attr, mask) = self.id()?.qp_attr(state)?;
             attr.max_dest_rd_atomic = attr.max_dest_rd_atomic.min(most(device.max_qp_rd_atom));
             attr.max_rd_atomic = attr.max_rd_atomic.min(most(device.max_qp_init_rd_atom));
+            attr.retry_cnt = attr.retry_cnt.min(most_retries);
             attr.min_rnr_timer = settings::get().min_rnr_timer;
             self.attached()?.qp.modify(attr, mask)?;
         }

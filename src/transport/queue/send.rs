@@ -190,7 +190,7 @@ impl SendQueue {
         &mut self,
         transmit: Transmit,
         buffers: &[Buffer],
-        probe: Option<Probe<'_>>,
+        probe: Option<&Probe<'_>>,
     ) -> Result<()> {
         let mut filled = Spans::new();
         let spans = match buffers.iter().all(|buffer| buffer.len() > 0) {
@@ -236,7 +236,6 @@ impl SendQueue {
             [slots.part(first as usize % (slots.len() / size) * size, size).gather(spans)]
         });
 
-        let probed = probe.map(|probe| probe.into);
         let mut rest = bounced.as_ref().map_or(spans, |bounced| &bounced[..]);
         let mut transmit = transmit;
         let mut flags = if fenced { sys::IBV_SEND_FENCE } else { 0 };
@@ -262,8 +261,9 @@ impl SendQueue {
                 *address =
                     part.iter().fold(*address, |at, span| at.wrapping_add(span.len() as u64));
             } else {
+                let into = probe.map(|probe| &probe.into).map_or(&[][..], std::slice::from_ref);
                 let read = Verb::Read(probe.map_or(NOWHERE, |probe| probe.from));
-                (transmit.verb, transmit.data, flags, rest) = (read, None, 0, probed.as_slice());
+                (transmit.verb, transmit.data, flags, rest) = (read, None, 0, into);
             }
         }
         Ok(())
