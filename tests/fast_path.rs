@@ -7,12 +7,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::process::Command;
 use support::{LIBRARY, run};
 
-/// Modules of `abi::ops`, and their entry points that have no guard.
-const FAST_PATH: [(&str, &[&str]); 4] = [
+/// Modules of `abi::ops`, and their entry points that have no guard. An RDM endpoint's read is not
+/// here: it guards most of its work within one function, which this search cannot see into.
+const FAST_PATH: [(&str, &[&str]); 6] = [
     ("msg", &["send", "senddata", "sendv", "sendmsg", "inject", "injectdata"]),
     ("rma", &["read", "readv", "readmsg", "write", "writev", "writemsg", "writedata", "inject"]),
     ("recv", &["recv"]),
     ("cq", &["read", "readfrom", "readfromconn"]),
+    ("rdm::msg", &["recv", "recvv", "recvmsg", "send", "sendv", "sendmsg", "senddata", "inject"]),
+    ("rdm::msg", &["trecv", "trecvv", "trecvmsg", "tsend", "tsendv", "tsendmsg", "tinject"]),
 ];
 
 /// Only a function that catches panics calls this.
@@ -59,8 +62,11 @@ impl Code {
         if function.name.starts_with("core::panicking::") || function.name.contains("alloc_error") {
             return Some(function.name.clone());
         }
+        let is_rdm_twin = function.name.contains("::rdm::") && function.name.ends_with("::general");
         self.callees(function)
             .filter(|(_, callee)| !self.is_guarded(callee))
+            // An RDM call's general twin only calls guarded code, but has a stop for unwinding.
+            .filter(|(_, callee)| !(is_rdm_twin && callee.name.ends_with("panic_cannot_unwind")))
             .find_map(|(at, callee)| seen.insert(at).then(|| self.way_to_panic(callee, seen))?)
             .map(|rest| format!("{} -> {rest}", function.name))
     }
