@@ -14,8 +14,13 @@ pub fn most_elements(class: Class, atomic: Atomic) -> usize {
 }
 
 impl Engine {
-    pub fn serve_atomic(&mut self, index: u32, packet: Packet, inputs: &[u8]) {
-        let Packet::Atomic { id, code, ref targets } = packet else { return };
+    #[inline(never)]
+    pub fn serve_atomic(
+        &mut self,
+        index: u32,
+        (id, code, targets): (u64, AtomicCode, &[RemoteIov]),
+        inputs: &[u8],
+    ) {
         let mut results = self.spares.take();
         let outcome = self.perform(code, targets, inputs, &mut results);
         let (class, status) = (code.class, outcome.map_or_else(|error| -error.number(), |()| 0));

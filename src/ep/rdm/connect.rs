@@ -35,7 +35,7 @@ impl Engine {
         self.dialler.deadlines.try_reserve(2 * (self.connections.end() as usize + 1))?;
         self.dialler.last_nonce = self.dialler.last_nonce.wrapping_add(1).max(1);
         let index = self.connections.reserve()?;
-        self.connections.fill(|| Connection::new(peer, self.dialler.last_nonce));
+        *self.connections.occupy() = Connection::new(peer, self.dialler.last_nonce);
         Ok(index)
     }
 
@@ -354,7 +354,7 @@ impl Engine {
         // Its atomics are still performed, and their replies go nowhere.
         self.unserved.iter_mut().filter(|one| one.0 == index).for_each(|one| one.0 = u32::MAX);
         self.pump_listed();
-        self.connections.remove(index);
+        *self.connections.vacate(index) = Connection::default();
     }
 
     /// Looks after what has no deadline of its own. A host that vanishes says nothing, so a

@@ -8,8 +8,9 @@ use super::sender::{Sender, Sent};
 use crate::base::error::Error;
 use crate::device::abilities::Abilities;
 use crate::ffi::sys::fi_addr_t;
+use crate::ffi::verbs::recv::BlockReceives;
 use crate::proto::rdm::dial::{Redial, State};
-use crate::proto::rdm::matching::Source;
+use crate::proto::rdm::matching::{ANY_SOURCE, Source};
 use crate::proto::rdm::wire::{Packet, SHORT_HEADER_LEN};
 
 pub struct Connection {
@@ -43,7 +44,7 @@ pub struct Connection {
     pub probe: bool,
     /// How many requests were over when a probe was last considered.
     pub retired_before: u32,
-    pub replies: VecDeque<(Packet, Vec<u8>)>,
+    pub replies: VecDeque<(Packet<'static>, Vec<u8>)>,
     /// The data of messages that have been matched, by operation.
     pub transfers: VecDeque<u32>,
     /// The program's operations, in its order.
@@ -89,6 +90,13 @@ pub struct Waiters {
 impl Waiters {
     pub fn needs_asking(&self) -> bool {
         self.asked == 0 && !self.queue.is_empty()
+    }
+}
+
+/// No entry of the AV and no completion leads to it.
+impl Default for Connection {
+    fn default() -> Self {
+        Self::new(ANY_SOURCE, 0)
     }
 }
 
@@ -142,6 +150,20 @@ impl Connection {
             self.route = Self::NO_ROUTE;
         }
         removed
+    }
+
+    /// Its own receives, on a device where connections share none.
+    pub fn receives(&mut self) -> Option<&mut BlockReceives> {
+        self.sender.pair.as_mut()?.receives.as_mut()
+    }
+
+    /// Whether it takes another operation of a transmit queue of `size`, and has room to post it.
+    #[inline(always)]
+    pub fn is_ready(&self, size: usize) -> bool {
+        self.state != State::Ended
+            && self.load() < size
+            && !self.sender.is_full()
+            && !self.sender.lacks_credits()
     }
 
     pub fn is_open(&self) -> bool {

@@ -1,16 +1,15 @@
-//! Messages on their way in: matching them, keeping the unexpected ones, and fetching the large.
+//! Messages on their way in: matching them, and keeping the unexpected ones.
 
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::engine::Engine;
 use super::inbox::{Body, Hoard, Incoming, Receipt, Receive, Target};
-use super::operation::{Operation, Rdma, Task};
-use super::payload::{Spares, parts, scatter};
-use super::report::{Ticket, failure};
+use super::payload::{Spares, scatter};
+use super::report::failure;
 use crate::base::error::{Error, Result};
 use crate::proto::rdm::dial::State;
 use crate::proto::rdm::transfer::{SEGMENTED_LIMIT, Segments};
-use crate::proto::rdm::wire::{Envelope, Packet, Position, RemoteIov, RemoteIovs};
+use crate::proto::rdm::wire::{Envelope, Packet, Position, RemoteIov};
 
 impl Engine {
     /// Finds the receive for a message that has just come.
@@ -44,6 +43,7 @@ impl Engine {
         Ok(target)
     }
 
+    #[inline(never)]
     pub fn deliver_whole(
         &mut self,
         connection: u32,
@@ -52,7 +52,7 @@ impl Engine {
     ) -> Result<()> {
         match self.match_posted(connection, envelope) {
             Some(receipt) => {
-                scatter(&receipt.buffers, 0, bytes);
+                self.inbox.fill(&receipt, 0, bytes);
                 self.complete(&receipt, None);
             }
             None => _ = self.keep(connection, envelope, Body::Whole, bytes)?,
@@ -61,16 +61,16 @@ impl Engine {
     }
 
     /// A rendezvous, or without `buffers` an announcement.
-    #[inline(always)]
+    #[inline(never)]
     pub fn deliver_offer(
         &mut self,
         connection: u32,
         envelope: Envelope,
         id: u64,
-        buffers: Option<RemoteIovs>,
+        buffers: Option<&[RemoteIov]>,
     ) -> Result<()> {
         if let Some(receipt) = self.match_posted(connection, envelope) {
-            self.fetch(connection, id, receipt, buffers);
+            self.fetch(connection, id, &receipt, buffers);
             return Ok(());
         }
         let (nonce, announced) = (self.connections[connection].nonce, buffers.is_none());
@@ -78,6 +78,7 @@ impl Engine {
         self.keep(connection, envelope, body, buffers.unwrap_or_default().as_bytes()).map(drop)
     }
 
+    #[inline(never)]
     pub fn deliver_segment(
         &mut self,
         key @ (connection, id): (u32, u64),
@@ -98,7 +99,9 @@ impl Engine {
         let incoming = self.inbox.incoming.get_mut(&key).ok_or(Error::PROTO)?;
         let offset = incoming.segments.advance(bytes.len(), position).ok_or(Error::PROTO)?;
         match incoming.target {
-            Target::Receipt(ref receipt) => scatter(&receipt.buffers, offset, bytes),
+            Target::Receipt(ref receipt) => {
+                scatter(receipt.buffers(&self.inbox.extras), offset, bytes)
+            }
             Target::Unexpected { kind, index } => {
                 let (_, message) = self.inbox.matchers[kind].unexpected.get(index);
                 // The length that it claims is believed only as far as is usual.
@@ -117,7 +120,7 @@ impl Engine {
     }
 
     /// Makes room for a message in segments, whose id must not be in use.
-    fn expect_segments(&mut self, key: (u32, u64)) -> Result<()> {
+    pub fn expect_segments(&mut self, key: (u32, u64)) -> Result<()> {
         self.inbox.incoming.try_reserve(1)?;
         if self.inbox.incoming.contains_key(&key) { Err(Error::PROTO) } else { Ok(()) }
     }
@@ -141,40 +144,6 @@ impl Engine {
         }
         self.inbox.incoming = all;
         self.inbox.hoard.throttled.retain(|&other| other != connection);
-    }
-
-    /// Gets the data of a matched message, by reading `buffers` or by asking for segments.
-    fn fetch(&mut self, connection: u32, id: u64, receipt: Receipt, buffers: Option<RemoteIovs>) {
-        let len = receipt.len();
-        if len == 0 {
-            self.reply(connection, Packet::Done { id }, &[]);
-            return self.complete(&receipt, None);
-        }
-        let Some(remote) = buffers else {
-            if let Err(error) = self.expect_segments((connection, id)) {
-                return self.give_up(connection, receipt, error);
-            }
-            let (segments, target) = (Segments::new(len, true), Target::Receipt(receipt));
-            self.inbox.incoming.insert((connection, id), Incoming { segments, target });
-            return self.reply(connection, Packet::GoAhead { id, len }, &[]);
-        };
-        let room = self.connections[connection].transfers.try_reserve(1).map_err(Error::from);
-        let index = match room.and_then(|()| self.operations.reserve()) {
-            Ok(index) => index,
-            Err(error) => return self.give_up(connection, receipt, error),
-        };
-        let read =
-            || Operation::new(Ticket::default(), 0, Task::Rdma(Rdma::new(true, remote, len)));
-        let operation = self.admit(index, connection, read);
-        // Only what the message fills is registered, which may be far less than the buffers.
-        operation.payload.lend(parts(&receipt.buffers, 0..len));
-        operation.rendezvous = Some((receipt, id));
-        self.start(connection, index, true);
-    }
-
-    fn give_up(&mut self, connection: u32, receipt: Receipt, error: Error) {
-        self.end(connection, error);
-        self.complete(&receipt, Some(failure(error)));
     }
 
     /// Gives a claimed message to a receive, or drops it. Says whether the receive takes more.
@@ -207,7 +176,7 @@ impl Engine {
 
     fn hand_over(&mut self, body: Body, bytes: &[u8], receipt: Option<Receipt>) {
         if let (Body::Whole | Body::Short | Body::Partial(..), Some(receipt)) = (body, &receipt) {
-            scatter(&receipt.buffers, 0, bytes);
+            self.inbox.fill(receipt, 0, bytes);
         }
         let error = match body {
             Body::Whole | Body::Short => None,
@@ -223,23 +192,13 @@ impl Engine {
             Body::Offer { connection, nonce, id, announced } => {
                 let own = self.connections.get(connection).filter(|own| own.nonce == nonce);
                 if own.is_some_and(|own| own.state != State::Ended) {
-                    let list = bytes
-                        .chunks_exact(size_of::<RemoteIov>())
-                        .flat_map(RemoteIov::read_from_bytes);
+                    let list = <[RemoteIov]>::ref_from_bytes(bytes).ok().filter(|_| !announced);
                     return match receipt {
-                        Some(receipt) => self.fetch(
-                            connection,
-                            id,
-                            receipt,
-                            (!announced).then(|| list.collect()),
-                        ),
+                        Some(receipt) => self.fetch(connection, id, &receipt, list),
                         None => self.reply(connection, Packet::Done { id }, &[]),
                     };
                 }
-                receipt
-                    .as_ref()
-                    .is_some_and(|receipt| receipt.len() > 0)
-                    .then_some(Error::CONNRESET)
+                receipt.as_ref().is_some_and(|receipt| receipt.len > 0).then_some(Error::CONNRESET)
             }
         };
         receipt.into_iter().for_each(|receipt| self.complete(&receipt, error.map(failure)));

@@ -79,7 +79,7 @@ pub struct Engine {
     /// That, or there is more than one device CQ. It may be true for longer than either is.
     pub intricate: bool,
     /// The packets of the atomics among that, each with its connection.
-    pub unserved: VecDeque<(u32, Packet, Vec<u8>)>,
+    pub unserved: VecDeque<(u32, Vec<u8>)>,
     /// Where the program may be asleep.
     pub waits: Vec<Arc<Wait>>,
     pub domain: Arc<Domain>,
@@ -170,8 +170,10 @@ impl Engine {
     #[cold]
     fn resume(&mut self) {
         self.postponed = false;
-        while let Some((index, packet, payload)) = self.unserved.pop_front() {
-            self.serve_atomic(index, packet, &payload);
+        while let Some((index, bytes)) = self.unserved.pop_front() {
+            if let Some((Packet::Atomic { id, code, targets }, payload)) = Packet::parse(&bytes) {
+                self.serve_atomic(index, (id, code, targets), payload);
+            }
         }
         for index in 0..self.connections.end() {
             if self.connections.get(index).is_some_and(Connection::has_unsent) {
@@ -235,12 +237,15 @@ impl Engine {
     pub fn consume_rest(&mut self, left: usize, count: usize) {
         let mut at = count - left;
         while at < count {
-            // The run that stopped here may only have been of another kind.
-            let after = self.consume_other(at, count);
-            if after == at {
-                self.complete_generally(at);
+            match WorkId::decode(self.batch[at].wr_id) {
+                WorkId::Send { connection, sequence } => self.sent(connection, sequence, at),
+                WorkId::OwnReceive { connection, index } => self.receive_own(connection, index, at),
+                WorkId::SharedReceive(index) => {
+                    at = self.receive_shared(index, at, count);
+                    continue;
+                }
             }
-            at = after.max(at + 1);
+            at += 1;
         }
         self.repost();
         if !self.listed.is_empty() {
@@ -270,26 +275,6 @@ impl Engine {
     pub fn repost(&mut self) {
         if !self.queues.shared.post_chain().is_ok() {
             self.break_down();
-        }
-    }
-
-    #[inline(never)]
-    fn complete_generally(&mut self, at: usize) {
-        let wc = &{ self.batch[at] };
-        // A connection's own requests name it, and are of its present QP unless that has been given up.
-        let own =
-            |index| self.connections.get(index).is_some_and(|own| own.sender.has_qp(wc.qp_num));
-        match WorkId::decode(wc.wr_id) {
-            WorkId::SharedReceive(buffer) => {
-                self.receive(self.by_qp.get(&wc.qp_num).copied(), None, buffer as usize, wc)
-            }
-            WorkId::OwnReceive { connection, index } if own(connection) => {
-                self.receive(Some(connection), Some(connection), index as usize, wc);
-            }
-            WorkId::Send { connection, sequence } if own(connection) => {
-                self.sent(connection, sequence, wc)
-            }
-            _ => {}
         }
     }
 

@@ -8,12 +8,12 @@ use zerocopy::FromBytes;
 
 use super::engine::{Engine, LOAD_BATCH};
 use super::inbox::{Body, Hoard, Message, SHORT};
-use super::peers::NO_ADDRESS;
 use super::queues::WorkId;
 use crate::base::lock::Level;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::Wc;
-use crate::proto::rdm::wire::{Envelope, SHORT_HEADER_LEN, ShortHeader, flag};
+use crate::proto::rdm::matching::{Source, Unexpected};
+use crate::proto::rdm::wire::{SHORT_HEADER_LEN, ShortHeader, flag};
 
 impl Engine {
     /// Deals with the first `count` completions of the batch. It cannot panic: `None` stands for that.
@@ -21,7 +21,7 @@ impl Engine {
     pub fn consume(&mut self, threading: Level, count: usize) -> Option<()> {
         let left = match WorkId::is_shared_receive(self.batch[0].wr_id) {
             true => guarded(|| self.tagged_run(count))?,
-            false => self.send_run(0, count),
+            false => self.send_run(count),
         };
         if left == 0 {
             return Some(());
@@ -32,32 +32,29 @@ impl Engine {
 
     #[inline(never)]
     fn tagged_run(&mut self, count: usize) -> usize {
-        if !self.inbox.matchers[1].posted.is_undirected() {
-            cold_path();
-            return count;
-        }
         if count > LOAD_BATCH {
             cold_path();
             self.follow_load(count);
         }
+        if !self.inbox.matchers[1].posted.is_undirected() {
+            cold_path();
+            return self.other_receive_run::<{ flag::TAGGED }>(0, count);
+        }
         self.receive_run::<{ flag::TAGGED }, true>(0, count)
     }
 
-    /// Takes any kind of run, and says where it ends.
+    /// Takes the run of receives that starts with this header, and says where it ends.
     #[inline(always)]
-    pub fn consume_other(&mut self, at: usize, count: usize) -> usize {
-        let wc = &self.batch[at];
-        if !WorkId::is_shared_receive(wc.wr_id) {
-            return count - self.send_run(at, count);
-        }
-        let block = self.queues.shared.place(wc.wr_id as usize).and_then(|block| block.as_ref());
-        let header = block.and_then(|block| ShortHeader::read_from_prefix(block).ok());
-        count
-            - match header.and_then(|(header, _)| header.kind()) {
-                Some(flag::TAGGED) => self.other_receive_run::<{ flag::TAGGED }>(at, count),
-                Some(_) => self.other_receive_run::<{ flag::MSG }>(at, count),
-                None => count - at,
+    pub fn any_receive_run(&mut self, header: ShortHeader, at: usize, count: usize) -> usize {
+        match header {
+            _ if header.is_plain(flag::TAGGED) => {
+                count - self.other_receive_run::<{ flag::TAGGED }>(at, count)
             }
+            _ if header.is_plain(flag::MSG) => {
+                count - self.other_receive_run::<{ flag::MSG }>(at, count)
+            }
+            _ => at,
+        }
     }
 
     #[inline(never)]
@@ -67,24 +64,27 @@ impl Engine {
 
     /// Requests that have nothing to them but an entry, or not even that.
     #[inline(always)]
-    fn send_run(&mut self, at: usize, count: usize) -> usize {
+    fn send_run(&mut self, count: usize) -> usize {
         let (connections, outbox) = (&mut self.connections, self.reporter.tx());
         run(
             &self.batch,
-            at,
+            0,
             count,
             #[inline(always)]
             |wc| {
                 let (index, sequence) = WorkId::of_send(wc.wr_id);
-                let connection = connections.get_mut(index)?;
+                let connection = connections.any(index)?;
                 if connection.clear_qp != wc.qp_num {
                     return None;
                 }
                 let ticket = connection.sender.plain_ticket(sequence)?;
                 if ticket.is_plain() && outbox.can_keep() {
-                    outbox.keep(ticket.completion(), NO_ADDRESS);
-                } else if ticket.is_awaited() {
-                    return None;
+                    outbox.keep(ticket.completion());
+                } else {
+                    cold_path();
+                    if ticket.is_awaited() {
+                        return None;
+                    }
                 }
                 connection.sender.retire_through(sequence);
                 Some(())
@@ -113,55 +113,42 @@ impl Engine {
                     #[inline(always)]
                     |block| {
                         let (header, bytes) =
-                            block.get(..wc.byte_len as usize)?.split_first_chunk()?;
-                        let header = ShortHeader::from(*header);
-                        let envelope = header
-                            .envelope_of(KIND, bytes.len())
-                            .filter(|_| wc.opcode == sys::IBV_WC_RECV)?;
-                        let peer = connections
-                            .get(header.index)
-                            .filter(|own| own.open_qp == wc.qp_num)?
-                            .peer;
-                        let taken = matcher.posted.offer::<UNDIRECTED, _>(
-                            envelope.tag,
-                            peer,
-                            #[inline(always)]
-                            |receive| {
-                                let (ticket, target) = (receive.ticket(), receive.buffer);
-                                if receive.extra != 0 || bytes.len() > target.len() {
-                                    return None;
-                                }
-                                let source = reporter.plain_source(ticket, peers, peer)?;
-                                reporter
-                                    .rx()
-                                    .keep(ticket.arrival(&envelope, target.address()), source);
-                                Some(target)
-                            },
-                        )?;
-                        if let Some(target) = taken {
-                            target.write(bytes);
-                            return Some(());
-                        }
-                        if hoard.is_full() {
+                            ShortHeader::ref_from_prefix(block.get(..wc.byte_len as usize)?)
+                                .ok()?;
+                        if !header.is_plain(KIND) || wc.opcode != sys::IBV_WC_RECV {
                             return None;
                         }
-                        let kept = matcher.unexpected.push(
-                            envelope.tag,
-                            peer,
+                        let connection =
+                            connections.any(header.index).filter(|own| own.open_qp == wc.qp_num)?;
+                        let taken = matcher.posted.take_if::<UNDIRECTED>(
+                            header.tag_of(KIND),
+                            connection.peer,
                             #[inline(always)]
-                            |old| {
-                                if bytes.len() > SHORT {
-                                    return fill_long(old, hoard, envelope, bytes);
-                                }
-                                old.fill_short(
-                                    envelope,
-                                    block.get(SHORT_HEADER_LEN..)?.first_chunk()?,
-                                );
-                                hoard.add(0);
-                                Some(())
+                            |receive| {
+                                receive.extra == 0
+                                    && bytes.len() <= receive.buffer.len()
+                                    && reporter.expects_plain(
+                                        receive.ticket(),
+                                        peers,
+                                        connection.peer,
+                                    )
                             },
-                        );
-                        kept.map(drop)
+                        )?;
+                        let Some(&receive) = taken else {
+                            return keep::<KIND>(
+                                &mut matcher.unexpected,
+                                hoard,
+                                connection.peer,
+                                block,
+                                bytes.len(),
+                            );
+                        };
+                        let envelope = header.envelope(KIND, bytes.len());
+                        reporter
+                            .rx()
+                            .keep(receive.ticket().arrival(&envelope, receive.buffer.address()));
+                        receive.buffer.write(bytes);
+                        Some(())
                     },
                 )
             },
@@ -171,10 +158,49 @@ impl Engine {
     }
 }
 
+/// Queues the unexpected message of `len` bytes in `block`, if there is room.
 #[inline(always)]
-fn fill_long(old: &mut Message, hoard: &mut Hoard, envelope: Envelope, bytes: &[u8]) -> Option<()> {
-    cold_path();
-    old.fill(envelope, Body::Whole, bytes).map(|()| hoard.add(bytes.len()))
+fn keep<const KIND: u32>(
+    unexpected: &mut Unexpected<Message>,
+    hoard: &mut Hoard,
+    peer: Source,
+    block: &[u8],
+    len: usize,
+) -> Option<()> {
+    if hoard.is_full() {
+        return None;
+    }
+    if len > SHORT {
+        cold_path();
+        return keep_long::<KIND>(unexpected, hoard, peer, block.get(..SHORT_HEADER_LEN + len)?);
+    }
+    let (header, rest) = ShortHeader::ref_from_prefix(block).ok()?;
+    let short = rest.first_chunk()?;
+    unexpected.push(
+        header.tag_of(KIND),
+        peer,
+        #[inline(always)]
+        |old| {
+            old.fill_short(header.envelope(KIND, len), short);
+            Some(())
+        },
+    )?;
+    hoard.add(0);
+    Some(())
+}
+
+#[inline(never)]
+fn keep_long<const KIND: u32>(
+    unexpected: &mut Unexpected<Message>,
+    hoard: &mut Hoard,
+    peer: Source,
+    packet: &[u8],
+) -> Option<()> {
+    let (header, bytes) = ShortHeader::ref_from_prefix(packet).ok()?;
+    let envelope = header.envelope(KIND, bytes.len());
+    unexpected.push(envelope.tag, peer, |old| old.fill(envelope, Body::Whole, bytes))?;
+    hoard.add(bytes.len());
+    Some(())
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::payload::{Buffers, Spares, total};
+use super::payload::{Buffers, Spares, scatter, total};
 use super::report::Ticket;
 use crate::base::error::Error;
 use crate::base::slots::Slots;
@@ -36,6 +36,8 @@ pub enum Extra {
 
 /// A buffer that takes message after message.
 pub struct MultiRecv {
+    /// Its address, since a receipt has only the message's part.
+    pub start: usize,
     pub used: usize,
     /// Messages that have their place in it, and have not all arrived.
     pub filling: usize,
@@ -44,18 +46,24 @@ pub struct MultiRecv {
 }
 
 /// A receive and the message that it has matched.
+#[derive(Clone, Copy)]
 pub struct Receipt {
-    pub buffers: Buffers,
-    pub envelope: Envelope,
+    /// Its buffer is the part that the message fills, or the first of a vector.
     pub receive: Receive,
+    pub envelope: Envelope,
+    /// How much of the message fits.
+    pub len: usize,
     pub peer: Source,
 }
 
 impl Receipt {
-    /// How much of the message fits.
+    /// Where the message goes.
     #[inline(always)]
-    pub fn len(&self) -> usize {
-        self.envelope.len.min(total(&self.buffers))
+    pub fn buffers<'a>(&'a self, extras: &'a Slots<Extra>) -> &'a [Buffer] {
+        match self.receive.extra.checked_sub(1).map(|index| &extras[index]) {
+            Some(Extra::Vector(buffers)) => buffers,
+            _ => std::slice::from_ref(&self.receive.buffer),
+        }
     }
 }
 
@@ -94,28 +102,26 @@ impl Inbox {
         envelope: Envelope,
         peer: Source,
     ) -> (Receipt, bool) {
-        let mut buffers = Buffers::new();
-        let index = receive.extra.wrapping_sub(1);
-        let stays = match self.extras.get_mut(index) {
+        let (mut room, mut stays) = (receive.buffer.len(), false);
+        match receive.extra.checked_sub(1).map(|index| &mut self.extras[index]) {
+            None => receive.buffer = receive.buffer.part(0, envelope.len),
+            Some(Extra::Vector(buffers)) => room = total(buffers),
             Some(Extra::Multi(multi)) => {
-                buffers.push(receive.buffer.part(multi.used, envelope.len));
-                multi.used += buffers[0].len();
+                room -= multi.used;
+                receive.buffer = receive.buffer.part(multi.used, envelope.len);
+                multi.used += receive.buffer.len();
                 multi.filling += 1;
-                let full = receive.buffer.len() - multi.used < self.min_multi_recv.max(1);
-                multi.closed = full.then_some(None);
-                !full
+                stays = room - receive.buffer.len() >= self.min_multi_recv.max(1);
+                multi.closed = (!stays).then_some(None);
             }
-            Some(Extra::Vector(vector)) => {
-                (buffers, receive.extra) = (std::mem::take(vector), 0);
-                self.extras.remove(index);
-                false
-            }
-            None => {
-                buffers.push(receive.buffer);
-                false
-            }
-        };
-        (Receipt { buffers, envelope, receive, peer }, stays)
+        }
+        (Receipt { receive, envelope, len: envelope.len.min(room), peer }, stays)
+    }
+
+    /// Copies part of a message to its place.
+    #[inline(always)]
+    pub fn fill(&self, receipt: &Receipt, offset: usize, bytes: &[u8]) {
+        scatter(receipt.buffers(&self.extras), offset, bytes);
     }
 }
 
@@ -127,7 +133,7 @@ pub const SHORT: usize = 32;
 pub struct Message {
     pub envelope: Envelope,
     pub body: Body,
-    /// What has come of its data, or an offer's buffer list.
+    /// What it holds, unless it is short.
     pub bytes: Vec<u8>,
     /// The data of a short one, and whatever followed it in its packet.
     pub short: [u8; SHORT],
@@ -152,16 +158,21 @@ pub enum Body {
 }
 
 impl Message {
-    /// Its data, if a receive needs only to copy that, and its allocation is worth keeping.
+    /// Whether a receive needs only to copy its data, and its allocation is worth keeping.
     #[inline(always)]
-    pub fn plain_data(&self) -> Option<&[u8]> {
+    pub fn is_plain(&self) -> bool {
+        matches!(self.body, Body::Short) || {
+            std::hint::cold_path();
+            matches!(self.body, Body::Whole) && self.bytes.capacity() <= Spares::LONGEST
+        }
+    }
+
+    /// What has come of its data, or an offer's buffer list.
+    #[inline(always)]
+    pub fn held(&self) -> &[u8] {
         match self.body {
-            Body::Short => Some(&self.short[..self.envelope.len.min(SHORT)]),
-            body => {
-                std::hint::cold_path();
-                (matches!(body, Body::Whole) && self.bytes.capacity() <= Spares::LONGEST)
-                    .then_some(&self.bytes)
-            }
+            Body::Short => &self.short[..self.envelope.len.min(SHORT)],
+            _ => &self.bytes,
         }
     }
 
@@ -169,7 +180,6 @@ impl Message {
     pub fn fill_short(&mut self, envelope: Envelope, bytes: &[u8; SHORT]) {
         self.short = *bytes;
         (self.envelope, self.body) = (envelope, Body::Short);
-        self.bytes.clear();
     }
 
     /// `None` for want of memory.
@@ -230,6 +240,7 @@ impl Hoard {
 
     #[inline(always)]
     pub fn remove(&mut self, message: &Message) {
-        self.bytes = self.bytes.wrapping_sub(Self::OVERHEAD.wrapping_add(message.bytes.len()));
+        let allocated = if let Body::Short = message.body { 0 } else { message.bytes.len() };
+        self.bytes = self.bytes.wrapping_sub(Self::OVERHEAD.wrapping_add(allocated));
     }
 }

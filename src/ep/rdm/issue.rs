@@ -57,7 +57,9 @@ impl Connection {
             waiters.try_reserve(1).map_err(|_| Stall::NoBuffer)?;
         }
         post(&mut self.sender)?;
-        waiters.into_iter().for_each(|waiters| waiters.push_back(waiter));
+        if let Some(waiters) = waiters {
+            waiters.push_back(waiter);
+        }
         Ok(())
     }
 }
@@ -74,12 +76,12 @@ impl Issuer<'_> {
     pub fn issue(&mut self) -> Posted {
         match self.operation.task {
             Task::Message(envelope) => self.message(envelope),
-            Task::Offered { .. } => Ok(()),
+            Task::Offered { .. } | Task::Fetching => Ok(()),
             Task::Segments(..) => self.segments(),
             Task::Rdma(_) => self.rdma(),
             Task::Atomic { code, ref targets, len, .. } => {
-                let packet =
-                    Packet::Atomic { id: self.operation.id, code, targets: targets.clone() };
+                let targets = &targets.clone();
+                let packet = Packet::Atomic { id: self.operation.id, code, targets };
                 self.send(&packet, 0..len, Confirmation::None)?;
                 self.operation.expect_answer();
                 Ok(())
@@ -87,6 +89,7 @@ impl Issuer<'_> {
         }
     }
 
+    #[inline(always)]
     fn send(
         &mut self,
         packet: &Packet,
@@ -113,8 +116,7 @@ impl Issuer<'_> {
         list.clear();
         for (at, &buffer) in payload.buffers().iter().enumerate() {
             let own = temporaries.get(at).map(Temporary::key);
-            let Some(key) = own.or_else(|| self.registry.readable_key(buffer.descriptor(), buffer))
-            else {
+            let Some(key) = own.or_else(|| self.registry.readable_key(buffer)) else {
                 return false;
             };
             let (address, len) = (buffer.address() as u64, buffer.len() as u64);
@@ -140,9 +142,8 @@ impl Issuer<'_> {
         // An offer needs no completion of its own, since its answer shows that it arrived.
         let (sender, supplies) = (&mut self.connection.sender, &mut *self.supplies);
         match protocol {
-            Some(Protocol::Rendezvous) => {
-                sender.send_bare(supplies, &Packet::Rendezvous { envelope, id, buffers })?
-            }
+            Some(Protocol::Rendezvous) => sender
+                .send_bare(supplies, &Packet::Rendezvous { envelope, id, buffers: &buffers })?,
             Some(Protocol::Announce) => {
                 sender.send_bare(supplies, &Packet::Announce { envelope, id })?
             }
@@ -210,6 +211,7 @@ impl Issuer<'_> {
                 || worthwhile && self.operation.register(self.registry, access).is_ok())
     }
 
+    #[inline(never)]
     fn rdma(&mut self) -> Posted {
         let Task::Rdma(rdma) = &self.operation.task else { return Ok(()) };
         // The target's entry has the length of the request that carries the data, so that is whole.

@@ -20,6 +20,7 @@ mod peers;
 mod post;
 mod queues;
 mod receive;
+mod rendezvous;
 mod report;
 mod sender;
 mod settle;

@@ -1,7 +1,7 @@
 //! Operations that take more than one work request, or have to wait: their state.
 
 use super::inbox::Receipt;
-use super::payload::{Buffers, Payload};
+use super::payload::{Buffers, Payload, Spares, scatter};
 use super::report::Ticket;
 use crate::base::error::{Error, Result};
 use crate::ffi::sys;
@@ -11,9 +11,10 @@ use crate::proto::rdm::wire::{AtomicCode, Envelope, RemoteIovs};
 use crate::transport::completion::Failure;
 
 /// What a completion has to mean.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
     /// The device is done with it, which is all that a program gets that names no level.
+    #[default]
     Posted,
     Transmitted,
     Delivered,
@@ -31,6 +32,7 @@ impl Promise {
     }
 }
 
+#[derive(Default)]
 pub enum Task {
     /// A message whose protocol waits to be chosen until the peer is known.
     Message(Envelope),
@@ -41,6 +43,9 @@ pub enum Task {
     },
     Segments(Envelope, Segments),
     Rdma(Rdma),
+    /// The read of a rendezvous that was posted whole as soon as it matched.
+    #[default]
+    Fetching,
     Atomic {
         code: AtomicCode,
         targets: RemoteIovs,
@@ -68,6 +73,7 @@ impl Rdma {
     }
 }
 
+#[derive(Default)]
 pub struct Operation {
     pub connection: u32,
     /// Its index, under a serial number, so that a stale or forged answer finds nothing.
@@ -88,22 +94,31 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// Starts it afresh, in the place of one that has ended. The caller sets its task.
     #[inline(always)]
-    pub fn new(ticket: Ticket, flags: u64, task: Task) -> Self {
-        Self {
-            connection: 0,
-            id: 0,
-            ticket,
-            promise: Promise::of(flags),
-            fenced: flags & sys::FI_FENCE != 0,
-            pending: 1,
-            awaits_answer: false,
-            failure: None,
-            payload: Payload::Program(Default::default()),
-            temporaries: Vec::new(),
-            task,
-            rendezvous: None,
+    pub fn begin(&mut self, (connection, id): (u32, u64), ticket: Ticket, flags: u64) -> &mut Self {
+        (self.connection, self.id, self.ticket) = (connection, id, ticket);
+        (self.promise, self.fenced) = (Promise::of(flags), flags & sys::FI_FENCE != 0);
+        (self.pending, self.awaits_answer) = (1, false);
+        self
+    }
+
+    /// Leaves it fit to [`Self::begin`] again, and gives its failure. This deregisters.
+    #[inline(always)]
+    pub fn end(&mut self, spares: &mut Spares) -> Option<Failure> {
+        if !self.temporaries.is_empty() {
+            self.deregister();
         }
+        match &mut self.payload {
+            Payload::Program(buffers) => buffers.clear(),
+            held => held.give_to(spares),
+        }
+        self.failure.take()
+    }
+
+    #[inline(never)]
+    fn deregister(&mut self) {
+        self.temporaries.clear();
     }
 
     pub fn index(&self) -> u32 {
@@ -118,6 +133,14 @@ impl Operation {
         )
     }
 
+    /// Takes the next bytes that its read has brought through a buffer of ours.
+    pub fn land(&mut self, bytes: &[u8]) {
+        if let Task::Rdma(rdma) = &mut self.task {
+            scatter(self.payload.buffers(), rdma.landed, bytes);
+            rdma.landed += bytes.len();
+        }
+    }
+
     pub fn expect_answer(&mut self) {
         self.awaits_answer = true;
         self.pending += 1;
@@ -126,12 +149,12 @@ impl Operation {
     /// Registers each of the program's buffers for as long as the operation lasts, or none of them.
     pub fn register(&mut self, registry: &Registry, access: u64) -> Result<()> {
         let Payload::Program(buffers) = &mut self.payload else { return Err(Error::INVAL) };
-        let mut temporaries = Vec::new();
-        temporaries.try_reserve_exact(buffers.len())?;
+        self.temporaries.try_reserve_exact(buffers.len())?;
         for &buffer in buffers.iter() {
-            temporaries.push(registry.temporary(buffer, access)?);
+            let temporary = registry.temporary(buffer, access);
+            let temporary = temporary.inspect_err(|_| self.temporaries.clear())?;
+            self.temporaries.push(temporary);
         }
-        self.temporaries = temporaries;
         *buffers = self.temporaries.iter().map(Temporary::buffer).collect();
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! What a receive buffer brings. A packet that breaks the protocol ends its connection.
 
+use zerocopy::FromBytes;
+
 use super::engine::Engine;
 use super::operation::Task;
 use super::payload::{Bytes, scatter, total};
@@ -9,83 +11,119 @@ use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::{Wc, immediate};
+use crate::ffi::verbs::pool::Block;
 use crate::ffi::verbs::recv::BlockReceives;
 use crate::proto::rdm::dial::State;
 use crate::proto::rdm::transfer::Segments;
-use crate::proto::rdm::wire::{Envelope, Packet, Position, flag};
+use crate::proto::rdm::wire::{Envelope, Packet, Position, ShortHeader, claimed_index, flag};
 
 impl Engine {
-    /// The receives of a connection, or else the shared ones.
+    /// Deals with the completion `at` of a shared receive, or with the run that starts there, and
+    /// chains the buffers to be posted again. Says where the next completion is.
     #[inline(always)]
-    fn receives(&mut self, owner: Option<u32>) -> Option<&mut BlockReceives> {
-        match owner {
-            Some(index) => self.connections[index].sender.pair.as_mut()?.receives.as_mut(),
-            None => Some(&mut self.queues.shared),
+    pub fn receive_shared(&mut self, buffer: u32, at: usize, count: usize) -> usize {
+        let buffer = buffer as usize;
+        let Some(Some(block)) = self.queues.shared.place(buffer) else { return at + 1 };
+        let (claimed, qp) = (claimed_index(block), self.batch[at].qp_num);
+        if let Ok((header, _)) = ShortHeader::read_from_prefix(block)
+            && let after = self.any_receive_run(header, at, count)
+            && after > at
+        {
+            return after;
         }
+        let is_own =
+            |&index: &u32| self.connections.any(index).is_some_and(|own| own.open_qp == qp);
+        let open = claimed.filter(is_own);
+        let Some(block) = self.queues.shared.place(buffer).and_then(Option::take) else {
+            return at + 1;
+        };
+        let Wc { status, opcode, byte_len, .. } = self.batch[at];
+        match open {
+            Some(index) if status == sys::IBV_WC_SUCCESS && opcode == sys::IBV_WC_RECV => {
+                self.take_packet(index, &block, byte_len)
+            }
+            _ => self.receive_from(self.by_qp.get(&qp).copied(), &block, at),
+        }
+        give_back(&mut self.queues.shared, buffer, block, true);
+        at + 1
     }
 
-    /// Deals with a completed receive buffer of `owner`, and has it posted again.
-    #[inline(always)]
-    pub fn receive(&mut self, from: Option<u32>, owner: Option<u32>, buffer: usize, wc: &Wc) {
-        let Some(block) = self.receives(owner).and_then(|all| all.place(buffer)?.take()) else {
-            return;
-        };
-        let flushed = wc.status == sys::IBV_WC_WR_FLUSH_ERR;
-        match from {
-            Some(index) if wc.status == sys::IBV_WC_SUCCESS => self.take_packet(index, wc, &block),
-            // An attempt that fails flushes its receives, and its report says what is to follow.
-            Some(index) if !flushed || self.connections[index].is_open() => {
-                _ = self.blame(index, wc)
-            }
-            _ => {}
-        }
-        let ended =
-            owner.is_some_and(|index| flushed || self.connections[index].state == State::Ended);
-        let Some(receives) = self.receives(owner) else { return };
-        if let Some(place) = receives.place(buffer) {
-            *place = Some(block);
-        }
+    /// Deals with the completion `at` of a connection's own receive, and posts its buffer again.
+    #[inline(never)]
+    pub fn receive_own(&mut self, index: u32, buffer: u32, at: usize) {
+        let (Wc { status, qp_num, .. }, buffer) = (self.batch[at], buffer as usize);
+        let own = self.connections.get_mut(index).filter(|own| own.sender.has_qp(qp_num));
+        let Some(block) = own.and_then(|own| own.receives()?.place(buffer)?.take()) else { return };
+        self.receive_from(Some(index), &block, at);
+        let connection = &mut self.connections[index];
+        let ended = status == sys::IBV_WC_WR_FLUSH_ERR || connection.state == State::Ended;
+        let Some(receives) = connection.receives() else { return };
+        give_back(receives, buffer, block, !ended);
         if ended {
             return;
         }
-        receives.recycle(buffer, |_| Some(()));
-        // The shared ones are posted together, after the batch.
-        let Some(index) = owner else { return };
         if !receives.post_chain().is_ok() {
             return self.end(index, Error::CONNRESET);
         }
-        self.connections[index].sender.credits.iter_mut().for_each(|credits| credits.reposted());
+        connection.sender.credits.iter_mut().for_each(|credits| credits.reposted());
         self.list(index);
     }
 
-    fn take_packet(&mut self, index: u32, wc: &Wc, block: &[u8]) {
+    /// Deals with any completion of a receive, on a connection in any state.
+    #[inline(never)]
+    fn receive_from(&mut self, from: Option<u32>, block: &[u8], at: usize) {
+        let (Some(index), wc) = (from, &{ self.batch[at] }) else { return };
         let connection = &mut self.connections[index];
+        if wc.status != sys::IBV_WC_SUCCESS {
+            // An attempt that fails flushes its receives, and its report says what is to follow.
+            if wc.status != sys::IBV_WC_WR_FLUSH_ERR || connection.is_open() {
+                self.blame(index, wc);
+            }
+            return;
+        }
         connection.heard = true;
         if let State::Accepting(nonce) = connection.state {
             self.open(index, nonce);
         }
-        let len = wc.byte_len as usize;
         if wc.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM {
-            return self.written(index, len, immediate(wc));
+            self.written(index, wc.byte_len as usize, immediate(wc));
+        } else if !self.connections[index].ending.is_deaf {
+            self.take_packet(index, block, wc.byte_len);
         }
-        if self.connections[index].ending.is_deaf {
-            return;
+    }
+
+    #[inline(never)]
+    fn take_packet(&mut self, index: u32, block: &[u8], len: u32) {
+        let bytes = block.get(..len as usize).unwrap_or_default();
+        let taken = match Packet::parse(bytes) {
+            Some((Packet::Atomic { .. }, _)) if self.passive => self.postpone_atomic(index, bytes),
+            Some((packet, payload)) => self.act_on(index, packet, payload),
+            None => Err(Error::PROTO),
+        };
+        if let Err(error) = taken {
+            self.lose_packet(index, error);
         }
-        let parsed = block.get(..len).and_then(Packet::parse).ok_or(Error::PROTO);
-        if let Err(error) = parsed.and_then(|(packet, payload)| self.act_on(index, packet, payload))
-        {
-            let name = self.peers.get(self.connections[index].peer).name;
-            let advice = if error == Error::PROTO {
-                "; is FI_OFI_RXM_USE_RNDV_WRITE set there?"
-            } else {
-                ""
-            };
-            let error =
-                refuse!(FI_LOG_EP_DATA, error, "cannot take a packet from {name}: {error}{advice}");
-            // What follows a lost packet would be out of order.
-            self.connections[index].ending.is_deaf = true;
-            self.end(index, error);
-        }
+    }
+
+    #[cold]
+    fn lose_packet(&mut self, index: u32, error: Error) {
+        let name = self.peers.get(self.connections[index].peer).name;
+        let advice =
+            if error == Error::PROTO { "; is FI_OFI_RXM_USE_RNDV_WRITE set there?" } else { "" };
+        let error =
+            refuse!(FI_LOG_EP_DATA, error, "cannot take a packet from {name}: {error}{advice}");
+        // What follows a lost packet would be out of order.
+        self.connections[index].ending.is_deaf = true;
+        self.end(index, error);
+    }
+
+    #[cold]
+    fn postpone_atomic(&mut self, index: u32, packet: &[u8]) -> Result<()> {
+        self.unserved.try_reserve(1)?;
+        let copy = self.spares.copy(Bytes::Held(packet), packet.len())?;
+        self.unserved.push_back((index, copy));
+        self.postpone();
+        Ok(())
     }
 
     /// Reports a peer's write with data.
@@ -118,13 +156,9 @@ impl Engine {
             Packet::Done { id } => self.take_answer(index, id, |task| {
                 matches!(task, Task::Offered { .. }).then_some(None)
             })?,
-            Packet::Atomic { .. } if self.passive => {
-                self.unserved.try_reserve(1)?;
-                let copy = self.spares.copy(Bytes::Held(payload), payload.len())?;
-                self.unserved.push_back((index, packet, copy));
-                self.postpone();
+            Packet::Atomic { id, code, targets } => {
+                self.serve_atomic(index, (id, code, targets), payload)
             }
-            Packet::Atomic { .. } => self.serve_atomic(index, packet, payload),
             Packet::AtomicReply { id: QUESTION_ID, .. } => {
                 let asked = std::mem::take(&mut self.connections[index].undelivered.asked);
                 self.acknowledged(index, asked as u64)?;
@@ -164,6 +198,7 @@ impl Engine {
     }
 
     /// Ends an operation's wait for the peer. `outcome` gives its error, if the answer suits its task.
+    #[inline(always)]
     fn take_answer(
         &mut self,
         index: u32,
@@ -179,6 +214,7 @@ impl Engine {
         Ok(())
     }
 
+    #[inline(never)]
     fn go_ahead(&mut self, index: u32, id: u64, len: usize) -> Result<()> {
         self.connections[index].transfers.try_reserve(1)?;
         let operation = self.answered(index, id).ok_or(Error::PROTO)?;
@@ -194,6 +230,7 @@ impl Engine {
         Ok(())
     }
 
+    #[inline(never)]
     fn acknowledged(&mut self, index: u32, count: u64) -> Result<()> {
         for _ in 0..count {
             let waiter =
@@ -203,4 +240,13 @@ impl Engine {
         self.list(index);
         Ok(())
     }
+}
+
+/// Returns a block that was taken from its place, and chains it if it is to be posted `again`.
+#[inline(always)]
+fn give_back(receives: &mut BlockReceives, buffer: usize, block: Block, again: bool) {
+    if let Some(place) = receives.place(buffer) {
+        *place = Some(block);
+    }
+    receives.recycle(buffer, |_| again.then_some(()));
 }

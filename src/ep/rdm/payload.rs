@@ -53,17 +53,21 @@ impl Bytes<'_> {
     pub const NONE: Self = Self::Held(&[]);
 
     /// Fills `out` from `offset` on. There must be so many bytes.
-    pub fn read(self, offset: usize, mut out: &mut [u8]) {
+    #[inline(always)]
+    pub fn read(self, offset: usize, out: &mut [u8]) {
         match self {
             Self::Held(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
             Self::Program([only]) => only.part(offset, out.len()).read(out),
-            Self::Program(buffers) => {
-                for part in parts(buffers, offset..offset + out.len()) {
-                    part.read(out);
-                    out = &mut out[part.len()..];
-                }
-            }
+            Self::Program(buffers) => gather(buffers, offset, out),
         }
+    }
+}
+
+#[inline(never)]
+fn gather(buffers: &[Buffer], offset: usize, mut out: &mut [u8]) {
+    for part in parts(buffers, offset..offset + out.len()) {
+        part.read(out);
+        out = &mut out[part.len()..];
     }
 }
 
@@ -73,7 +77,21 @@ pub enum Payload {
     Held(Vec<u8>),
 }
 
+impl Default for Payload {
+    fn default() -> Self {
+        Self::Program(ArrayVec::new())
+    }
+}
+
 impl Payload {
+    /// Empties it, and keeps a copy's allocation for the next.
+    #[inline(never)]
+    pub fn give_to(&mut self, spares: &mut Spares) {
+        if let Self::Held(bytes) = std::mem::take(self) {
+            spares.keep(bytes);
+        }
+    }
+
     /// Adds buffers of the program's.
     #[inline(always)]
     pub fn lend(&mut self, more: impl Iterator<Item = Buffer>) {

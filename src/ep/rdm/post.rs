@@ -1,9 +1,9 @@
 //! The program's sends, reads, writes and atomics, as far as the connection's queue.
 
 use super::connection::Connection;
-use super::engine::Engine;
+use super::engine::{Engine, Limits};
 use super::issue::{Confirmation, confirmation};
-use super::operation::{Operation, Promise, Rdma, Task};
+use super::operation::{Promise, Rdma, Task};
 use super::payload::{Buffers, Bytes, Payload, total};
 use super::peers::remember;
 use super::report::{Reporter, Ticket, failure};
@@ -15,6 +15,7 @@ use crate::ffi::verbs::buffer::Buffer;
 use crate::ffi::verbs::send::{Remote, Verb};
 use crate::proto::rdm::atomic::Class;
 use crate::proto::rdm::dial::State;
+use crate::proto::rdm::transfer::SEGMENTED_LIMIT;
 use crate::proto::rdm::wire::{AtomicCode, Envelope, Packet, RemoteIovs, ShortHeader, flag};
 
 /// Flags that ask for nothing that an inline send does not do.
@@ -69,9 +70,10 @@ impl Engine {
 
     /// The connection that an entry of the AV last led to, if it still does. It may have ended.
     #[inline(always)]
-    fn route(&self, entry: fi_addr_t) -> Option<u32> {
+    fn route(&mut self, entry: fi_addr_t) -> Option<(u32, &Connection)> {
         let index = *self.routes.get(usize::try_from(entry).ok()?)?;
-        self.connections.get(index)?.leads_from(entry, &self.peers).then_some(index)
+        let connection = self.connections.any(index)?;
+        connection.leads_from(entry, &self.peers).then_some((index, connection))
     }
 
     /// The fast path: a short message to a native peer, with nothing in its way. It cannot panic.
@@ -87,7 +89,7 @@ impl Engine {
             return None;
         }
         let connection =
-            self.connections.get_mut(*self.routes.get(usize::try_from(call.destination).ok()?)?)?;
+            self.connections.any(*self.routes.get(usize::try_from(call.destination).ok()?)?)?;
         if !connection.leads_from(call.destination, &self.peers) {
             return None;
         }
@@ -104,10 +106,9 @@ impl Engine {
     }
 
     /// The connection that operations to an entry of the AV take.
-    #[inline(always)]
     fn connection_for(&mut self, entry: fi_addr_t) -> Result<u32> {
         match self.route(entry) {
-            Some(index) if self.connections[index].state != State::Ended => Ok(index),
+            Some((index, connection)) if connection.state != State::Ended => Ok(index),
             _ => self.find_route(entry),
         }
     }
@@ -125,42 +126,37 @@ impl Engine {
     /// Checks what every operation must meet. Gives its connection, ticket and effective flags.
     #[inline(always)]
     fn begin(&mut self, call: &Call, class: u64, len: usize) -> Result<(u32, Ticket, u64)> {
-        let injects = call.flags & sys::FI_INJECT != 0;
-        let (limit, name) = match injects {
-            true => (self.limits.inject_size, "inject_size"),
-            false => (self.limits.max_msg_size, "max_msg_size"),
+        let Limits { inject_size, max_msg_size, tx_size, .. } = self.limits;
+        match call.flags & sys::FI_INJECT {
+            0 if len > max_msg_size => return Err(too_long(len, "max_msg_size", max_msg_size)),
+            1.. if len > inject_size => return Err(too_long(len, "inject_size", inject_size)),
+            _ => {}
+        }
+        let had_room = self.reporter.had_room;
+        let index = match self.route(call.destination) {
+            Some((index, connection)) if had_room && connection.is_ready(tx_size) => index,
+            _ => self.make_ready(call.destination)?,
         };
-        if len > limit {
-            return Err(refuse!(
-                FI_LOG_EP_DATA,
-                Error::MSGSIZE,
-                "{len} bytes exceed the {name} of {limit}"
-            ));
-        }
-        let mut index = self.connection_for(call.destination)?;
-        let connection = &self.connections[index];
-        let mut crowded = connection.load() >= self.limits.tx_size;
-        if crowded || connection.sender.is_full() || connection.sender.lacks_credits() {
-            self.make_room();
-            index = self.connection_for(call.destination)?;
-            crowded = self.connections[index].load() >= self.limits.tx_size;
-        }
-        if crowded || !self.reporter.has_room(Reporter::tx) {
-            return Err(Error::AGAIN);
-        }
         let ticket = self.ticket(call, class);
         // Without an entry or a count, success shows only in what follows, which order covers.
         let levels = sys::FI_TRANSMIT_COMPLETE | sys::FI_DELIVERY_COMPLETE | sys::FI_MATCH_COMPLETE;
         Ok((index, ticket, if ticket.is_awaited() { call.flags } else { call.flags & !levels }))
     }
 
+    /// The connection for an operation to an entry of the AV, after any progress that may make room.
     #[cold]
-    fn make_room(&mut self) {
-        self.progress();
+    fn make_ready(&mut self, entry: fi_addr_t) -> Result<u32> {
+        let mut index = self.connection_for(entry)?;
+        if !self.connections[index].is_ready(self.limits.tx_size) {
+            self.progress();
+            index = self.connection_for(entry)?;
+        }
+        let crowded = self.connections[index].load() >= self.limits.tx_size;
+        if crowded || !self.reporter.has_room(Reporter::tx) { Err(Error::AGAIN) } else { Ok(index) }
     }
 
     /// Queues an operation on `buffers`, or on a copy of them if the program may reuse them at once.
-    #[inline(always)]
+    #[inline(never)]
     fn enqueue(
         &mut self,
         (index, ticket, flags): (u32, Ticket, u64),
@@ -173,10 +169,12 @@ impl Engine {
         let copy = injects
             .then(|| self.spares.copy(Bytes::Program(buffers), total(buffers)))
             .transpose()?;
-        let payload = &mut self.admit(at, index, || Operation::new(ticket, flags, task())).payload;
+        let own = (index, self.id_for(at));
+        let operation = self.operations.occupy().begin(own, ticket, flags);
+        operation.task = task();
         match copy {
-            Some(copy) => *payload = Payload::Held(copy),
-            None => payload.lend(buffers.iter().copied()),
+            Some(copy) => operation.payload = Payload::Held(copy),
+            None => operation.payload.lend(buffers.iter().copied()),
         }
         let connection = &mut self.connections[index];
         connection.operations += 1;
@@ -194,13 +192,21 @@ impl Engine {
         let kind = envelope.flags & (flag::MSG | flag::TAGGED);
         let (index, ticket, flags) =
             self.begin(&call, sys::FI_SEND | u64::from(kind), envelope.len)?;
-        if flags & sys::FI_FENCE == 0 && self.send_eager(index, ticket, flags, envelope, buffers) {
+        let gone = match *buffers {
+            _ if flags & sys::FI_FENCE != 0 => false,
+            [buffer] if buffer.len() > self.supplies.eager_limit.max(SEGMENTED_LIMIT) => {
+                self.offer_at_once(index, ticket, envelope, buffer).is_some()
+            }
+            _ => self.send_eager(index, ticket, flags, envelope, buffers),
+        };
+        if gone {
             return Ok(());
         }
-        self.enqueue((index, ticket, flags), buffers, || Task::Message(envelope))
+        self.enqueue((index, ticket, flags), buffers, move || Task::Message(envelope))
     }
 
     /// Sends a message that fits one packet, if it can go at once and so needs no operation.
+    #[inline(always)]
     fn send_eager(
         &mut self,
         index: u32,
@@ -221,11 +227,19 @@ impl Engine {
             Confirmation::Peer if connection.sender.to.native => Sent::default(),
             Confirmation::Peer | Confirmation::Device => Sent::of(Role::Undelivered, 0),
         };
-        let packet = Packet::Eager(connection.marked(envelope, confirmation));
-        let payload = (Bytes::Program(buffers), 0..envelope.len);
-        let posted = connection.confirmed(confirmation, Sent::whole(ticket), |sender| {
-            sender.send(supplies, &packet, payload, sent)
-        });
+        let envelope = connection.marked(envelope, confirmation);
+        let posted = connection.confirmed(
+            confirmation,
+            Sent::whole(ticket),
+            #[inline(always)]
+            |sender| match *buffers {
+                [only] if sender.to.native => sender.send_whole(supplies, &envelope, only, sent),
+                _ => {
+                    let payload = (Bytes::Program(buffers), 0..envelope.len);
+                    sender.send(supplies, &Packet::Eager(envelope), payload, sent)
+                }
+            },
+        );
         if connection.has_questions() {
             self.pump(index);
         }
@@ -328,4 +342,9 @@ impl Engine {
         let loads = self.connections.iter().map(Connection::load);
         self.limits.tx_size.saturating_sub(loads.max().unwrap_or(0))
     }
+}
+
+#[cold]
+fn too_long(len: usize, name: &str, limit: usize) -> Error {
+    refuse!(FI_LOG_EP_DATA, Error::MSGSIZE, "{len} bytes exceed the {name} of {limit}")
 }

@@ -53,24 +53,29 @@ impl Engine {
         if !matcher.knows(selector) || !self.reporter.had_room {
             return None;
         }
-        let found =
-            if matcher.unexpected.is_empty() { None } else { matcher.unexpected.find(selector) };
-        let Some((index, peer, message)) = found else {
+        let (reporter, hoard, peers) = (&mut self.reporter, &mut self.inbox.hoard, &self.peers);
+        let taken = match matcher.unexpected.is_empty() {
+            true => None,
+            false => matcher.unexpected.take_if(
+                selector,
+                #[inline(always)]
+                |peer, message| {
+                    message.is_plain()
+                        && message.envelope.len <= buffer.len()
+                        && !hoard.is_throttling()
+                        && reporter.expects_plain(receive.ticket(), peers, peer)
+                },
+            )?,
+        };
+        let Some(message) = taken else {
             // A broken endpoint has no room, since it has cancelled everything.
             return matcher.posted.push(selector, receive);
         };
-        let source = self.reporter.plain_source(receive.ticket(), &self.peers, peer)?;
-        let data = message.plain_data()?;
-        if data.len() > buffer.len() || self.inbox.hoard.is_throttling() {
-            return None;
-        }
-        self.inbox.hoard.remove(message);
-        self.reporter
-            .rx()
-            .keep(receive.ticket().arrival(&message.envelope, buffer.address()), source);
+        let (entry, data) =
+            (receive.ticket().arrival(&message.envelope, buffer.address()), message.held());
+        hoard.remove(message);
+        reporter.rx().keep(entry);
         buffer.write(data);
-        matcher.unexpected.claim(index);
-        matcher.unexpected.release(index);
         Some(())
     }
 
@@ -112,7 +117,12 @@ impl Engine {
         let extra = match (multi, buffers.len() > 1) {
             (false, false) => return Ok(receive),
             (false, true) => Extra::Vector(buffers),
-            (true, false) => Extra::Multi(MultiRecv { used: 0, filling: 0, closed: None }),
+            (true, false) => Extra::Multi(MultiRecv {
+                start: receive.buffer.address(),
+                used: 0,
+                filling: 0,
+                closed: None,
+            }),
             (true, true) => {
                 return Err(refuse!(
                     FI_LOG_EP_DATA,
@@ -130,7 +140,7 @@ impl Engine {
         let (selector, kind) = (self.selector(&call)?, usize::from(call.tag.is_some()));
         self.inbox.matchers[kind].posted.reserve()?;
         let receive = self.describe(&call, buffers)?;
-        while let Some((index, ..)) = self.inbox.matchers[kind].unexpected.find(selector) {
+        while let Some(index) = self.inbox.matchers[kind].unexpected.find(selector) {
             self.inbox.matchers[kind].unexpected.claim(index);
             if !self.take_unexpected(kind, index, Some(receive)) {
                 return Ok(());
@@ -144,7 +154,7 @@ impl Engine {
         self.progress();
         let selector = self.selector(&call)?;
         let ticket = Ticket { context: call.context, flags: sys::FI_RECV as u32 | flag::TAGGED };
-        let Some((index, ..)) = self.inbox.matchers[1].unexpected.find(selector) else {
+        let Some(index) = self.inbox.matchers[1].unexpected.find(selector) else {
             let entry = ticket.arrival(&Envelope { tag: selector.tag, ..Envelope::default() }, 0);
             self.reporter.receive_failed(ticket, entry, failure(Error::NOMSG));
             return Ok(());
@@ -172,7 +182,7 @@ impl Engine {
     fn describe_found(&mut self, call: RecvCall, index: usize) {
         let ticket = Ticket { context: call.context, flags: sys::FI_RECV as u32 | flag::TAGGED };
         let (peer, message) = self.inbox.matchers[1].unexpected.get(index);
-        self.reporter.found(ticket.arrival(&message.envelope, 0), &mut self.peers, peer);
+        self.reporter.write_arrival(ticket.arrival(&message.envelope, 0), &mut self.peers, peer);
         if call.flags & sys::FI_DISCARD != 0 {
             self.take_unexpected(1, index, None);
         }
@@ -197,23 +207,36 @@ impl Engine {
     }
 
     /// Reports a receive whose message has arrived, or never will.
+    #[inline(always)]
     pub fn complete(&mut self, receipt: &Receipt, failed: Option<Failure>) {
-        let (len, &Receipt { ref buffers, envelope, receive, peer }) = (receipt.len(), receipt);
+        let Receipt { receive, envelope, len, peer } = *receipt;
+        if failed.is_some() || receive.extra != 0 || len < envelope.len {
+            return self.complete_unusually(receipt, failed);
+        }
+        let entry = receive.ticket().arrival(&envelope, receive.buffer.address());
+        self.reporter.received(receive.ticket(), entry, &mut self.peers, peer);
+    }
+
+    #[inline(never)]
+    fn complete_unusually(&mut self, receipt: &Receipt, failed: Option<Failure>) {
+        let Receipt { receive, envelope, len, peer } = *receipt;
         let (mut ticket, mut cancelled) = (receive.ticket(), None);
         let index = receive.extra.wrapping_sub(1);
-        if let Some(Extra::Multi(multi)) = self.inbox.extras.get_mut(index) {
-            multi.filling -= 1;
-            match multi.closed.filter(|_| multi.filling == 0) {
-                Some(None) => {
-                    ticket.flags |= sys::FI_MULTI_RECV as u32 | Ticket::ENTRY;
-                    self.inbox.extras.remove(index);
+        match self.inbox.extras.get_mut(index) {
+            Some(Extra::Multi(multi)) => {
+                multi.filling -= 1;
+                match multi.closed.filter(|_| multi.filling == 0) {
+                    Some(None) => {
+                        ticket.flags |= sys::FI_MULTI_RECV as u32 | Ticket::ENTRY;
+                        self.inbox.extras.remove(index);
+                    }
+                    Some(error) => cancelled = error,
+                    None => {}
                 }
-                Some(error) => cancelled = error,
-                None => {}
             }
+            _ => _ = self.inbox.extras.remove(index),
         }
-        let buf = buffers.first().map_or(0, |buffer| buffer.address());
-        let entry = Completion { len, ..ticket.arrival(&envelope, buf) };
+        let entry = Completion { len, ..ticket.arrival(&envelope, receive.buffer.address()) };
         let overflow = envelope.len - len;
         let truncated = (overflow > 0).then(|| Failure { overflow, ..failure(Error::TRUNC) });
         match (failed, truncated) {
@@ -229,16 +252,18 @@ impl Engine {
     /// Fails a receive that is out of its matcher. A multi-receive buffer is the program's again only
     /// once the messages on their way into it have arrived.
     fn withdraw(&mut self, receive: Receive, error: Error) {
-        let (mut ticket, index) = (receive.ticket(), receive.extra.wrapping_sub(1));
+        let (mut ticket, mut start) = (receive.ticket(), receive.buffer.address());
+        let index = receive.extra.wrapping_sub(1);
         if let Some(Extra::Multi(multi)) = self.inbox.extras.get_mut(index) {
             multi.closed = Some(Some(error));
             if multi.filling > 0 {
                 return;
             }
             ticket.flags |= sys::FI_MULTI_RECV as u32;
+            start = multi.start;
         }
         self.inbox.extras.remove(index);
-        let entry = ticket.arrival(&Envelope::default(), receive.buffer.address());
+        let entry = ticket.arrival(&Envelope::default(), start);
         self.reporter.receive_failed(ticket, entry, failure(error));
     }
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::peers::{NO_ADDRESS, Peers};
+use super::peers::Peers;
 use crate::base::error::{Error, Result};
 use crate::base::lock::Level;
 use crate::ep::bindings::Bindings;
-use crate::ffi::sys::{self, fi_addr_t};
+use crate::ffi::sys;
 use crate::object::cq::Cq;
 use crate::object::cq::outbox::Outbox;
 use crate::object::cq::writer::ErrorKind;
@@ -153,17 +153,12 @@ impl Reporter {
     }
 
     #[inline(always)]
-    fn write(
-        &mut self,
-        direction: fn(&mut Self) -> &mut Outbox,
-        entry: Completion,
-        source: fi_addr_t,
-    ) {
+    fn write(&mut self, direction: fn(&mut Self) -> &mut Outbox, entry: Completion) {
         let (threading, outbox) = (self.threading, direction(self));
         if outbox.can_keep() {
-            return outbox.keep(entry, source);
+            return outbox.keep(entry);
         }
-        outbox.write_through(threading, entry, source);
+        outbox.write_through(threading, entry);
         self.note_room();
     }
 
@@ -196,7 +191,7 @@ impl Reporter {
     #[inline(always)]
     pub fn transmitted(&mut self, ticket: Ticket) {
         if ticket.has_entry() {
-            self.write(Self::tx, ticket.completion(), NO_ADDRESS);
+            self.write(Self::tx, ticket.completion());
         }
         self.count(ticket, Outcome::Success);
     }
@@ -211,43 +206,54 @@ impl Reporter {
         self.count(ticket, Outcome::Error);
     }
 
-    /// The source of a receive's entry, if all there is to its report is to keep that entry.
+    /// Gets ready for a receive's entry, if all there is to its report is to keep that entry.
     #[inline(always)]
-    pub fn plain_source(&self, ticket: Ticket, peers: &Peers, peer: Source) -> Option<fi_addr_t> {
-        if !ticket.is_plain() || !self.outboxes[0].can_keep() {
-            return None;
+    pub fn expects_plain(&mut self, ticket: Ticket, peers: &Peers, peer: Source) -> bool {
+        if !ticket.is_plain() || !self.rx().can_keep() {
+            return false;
         }
         if self.naming == Naming::Nothing {
-            return Some(NO_ADDRESS);
+            return true;
         }
         std::hint::cold_path();
-        peers.cached_source(peer)
+        peers.cached_source(peer).map(|source| self.rx().name_next(source)).is_some()
     }
 
-    fn source(&self, peers: &mut Peers, peer: Source) -> fi_addr_t {
-        if self.naming == Naming::Nothing { NO_ADDRESS } else { peers.source(peer) }
+    /// Writes an entry with its source. No counter hears of it, as befits the answer to a peek.
+    pub fn write_arrival(&mut self, entry: Completion, peers: &mut Peers, peer: Source) {
+        if self.naming != Naming::Nothing {
+            self.rx().name_next(peers.source(peer));
+        }
+        self.write(Self::rx, entry);
     }
 
     /// Reports what came from `peer`.
-    #[inline]
+    #[inline(always)]
     pub fn received(&mut self, ticket: Ticket, entry: Completion, peers: &mut Peers, peer: Source) {
+        match self.expects_plain(ticket, peers, peer) {
+            true => self.rx().keep(entry),
+            false => self.received_unusually(ticket, entry, peers, peer),
+        }
+    }
+
+    #[inline(never)]
+    fn received_unusually(
+        &mut self,
+        ticket: Ticket,
+        entry: Completion,
+        peers: &mut Peers,
+        peer: Source,
+    ) {
         if ticket.has_entry() {
-            let source = self.source(peers, peer);
             if self.naming == Naming::SourceOrError && !peers.is_in_av(peer) {
                 let stranger = ErrorKind::Stranger(Address::Sock(peers.get(peer).name));
                 let failure = Failure::new(Error::ADDRNOTAVAIL, UNKNOWN_SOURCE);
                 self.write_error(Self::rx, entry, failure, stranger);
             } else {
-                self.write(Self::rx, entry, source);
+                self.write_arrival(entry, peers, peer);
             }
         }
         self.count(ticket, Outcome::Success);
-    }
-
-    /// The answer to a peek or a discard, which is no receive, so no counter hears of it.
-    pub fn found(&mut self, entry: Completion, peers: &mut Peers, peer: Source) {
-        let source = self.source(peers, peer);
-        self.write(Self::rx, entry, source);
     }
 
     #[cold]

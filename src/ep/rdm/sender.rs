@@ -17,8 +17,9 @@ use crate::ffi::verbs::pool::{Block, Pool};
 use crate::ffi::verbs::send::{Prebuilt, PrebuiltInline, SendPoster, Verb, Work};
 use crate::object::domain::Domain;
 use crate::proto::rdm::credits::Credits;
-use crate::proto::rdm::wire::HEADER_LEN;
-use crate::proto::rdm::wire::{MAX_HEAD_LEN, Packet, Recipient, ShortHeader};
+use crate::proto::rdm::wire::{
+    Envelope, HEADER_LEN, MAX_HEAD_LEN, Packet, Recipient, SHORT_HEADER_LEN, ShortHeader,
+};
 use crate::transport::probe::Probe;
 use crate::transport::queue::send::NOWHERE;
 
@@ -131,6 +132,7 @@ impl Supplies {
         })
     }
 
+    #[inline(always)]
     fn pool(&mut self, len: usize, read: bool) -> &mut Pool {
         match &mut self.landing {
             Some(landing) if read => landing,
@@ -139,6 +141,7 @@ impl Supplies {
         }
     }
 
+    #[inline(always)]
     pub fn give_back(&mut self, block: Block, sent: Sent) {
         self.pool(block.len(), sent.is_read()).give_back(block);
     }
@@ -194,7 +197,7 @@ impl Sender {
 
     #[inline(always)]
     pub fn is_full(&self) -> bool {
-        self.head.wrapping_sub(self.tail) >= SEND_DEPTH
+        self.head == self.tail.wrapping_add(SEND_DEPTH)
     }
 
     /// Whether nothing may be sent that takes one of the peer's receives.
@@ -231,7 +234,7 @@ impl Sender {
     #[inline(always)]
     pub fn plain_ticket(&self, sequence: u32) -> Option<Ticket> {
         let sent = &self.ring[sequence as usize % RING];
-        (sent.role as u8 | u8::from(sent.has_block) == Role::Whole as u8).then(|| sent.ticket())
+        ([sent.role as u8, sent.has_block.into()] == [Role::Whole as u8, 0]).then(|| sent.ticket())
     }
 
     /// Retires a request of an open connection, and the unsignalled ones before it.
@@ -313,14 +316,18 @@ impl Sender {
     ) -> Posted {
         let (id, flags) = self.prepare(sent);
         let pair = self.pair.as_mut().ok_or(Stall::Full)?;
-        post(&mut pair.sender, Work { id, flags, ..work }).result().map_err(Stall::Broken)?;
+        let status = post(&mut pair.sender, Work { id, flags, ..work });
+        if !status.is_ok() {
+            std::hint::cold_path();
+            return status.result().map_err(Stall::Broken);
+        }
         self.head = self.head.wrapping_add(1);
         self.reads += u32::from(sent.is_read());
         Ok(())
     }
 
     /// Posts a block of `len` bytes, after `fill` has had it.
-    #[inline(never)]
+    #[inline(always)]
     fn post_block(
         &mut self,
         supplies: &mut Supplies,
@@ -329,20 +336,33 @@ impl Sender {
         sent: Sent,
         fill: impl FnOnce(&[u8], &mut [u8]),
     ) -> Posted {
-        self.blocks.try_reserve(1).map_err(|_| Stall::NoBuffer)?;
+        if self.blocks.len() == self.blocks.capacity() {
+            std::hint::cold_path();
+            self.blocks.try_reserve(1).map_err(|_| Stall::NoBuffer)?;
+        }
         let pool = supplies.pool(len, sent.is_read());
         if self.blocks.len() >= OWN_BLOCKS && pool.lent() >= SHARED_BYTES {
             return Err(Stall::Full);
         }
         let mut block = pool.take().ok_or(Stall::NoBuffer)?;
         fill(&supplies.scratch, &mut block[..len]);
-        let posted =
-            self.post(work, &[block.span().part(0, len)], Sent { has_block: true, ..sent });
+        let request = block.load(len, &mut supplies.single);
+        let posted = self.post_by(
+            work,
+            Sent { has_block: true, ..sent },
+            #[inline(always)]
+            |poster, work| poster.post_one(request, work),
+        );
         match posted {
             Ok(()) => self.blocks.push_back(block),
             Err(_) => supplies.give_back(block, sent),
         }
         posted
+    }
+
+    #[inline(always)]
+    fn inlines(&self, len: usize) -> bool {
+        self.pair.as_ref().is_some_and(|pair| (1..=pair.inline).contains(&len))
     }
 
     /// Posts a copy of the first `head` bytes of the scratch space and of a range of `bytes`.
@@ -356,21 +376,32 @@ impl Sender {
         sent: Sent,
     ) -> Posted {
         let len = head + range.len();
-        if self.pair.as_ref().is_some_and(|pair| (1..=pair.inline).contains(&len)) {
+        if self.inlines(len) {
             if !range.is_empty() {
                 bytes.read(range.start, &mut supplies.scratch[head..len]);
             }
             let (inline, whole) = (&mut supplies.inline, &supplies.scratch[..len]);
-            return self.post_by(work, sent, |poster, work| {
-                poster.post_inline(inline, work, whole, Span::default())
-            });
+            return self.post_by(
+                work,
+                sent,
+                #[inline(always)]
+                |poster, work| poster.post_inline(inline, work, whole, Span::default()),
+            );
         }
-        self.post_block(supplies, work, len, sent, |scratch, block| {
-            block[..head].copy_from_slice(&scratch[..head]);
-            bytes.read(range.start, &mut block[head..]);
-        })
+        self.post_block(
+            supplies,
+            work,
+            len,
+            sent,
+            #[inline(always)]
+            |scratch, block| {
+                block[..head].copy_from_slice(&scratch[..head]);
+                bytes.read(range.start, &mut block[head..]);
+            },
+        )
     }
 
+    /// Sends a packet that grants no credits.
     #[inline(always)]
     pub fn send(
         &mut self,
@@ -380,30 +411,111 @@ impl Sender {
         sent: Sent,
     ) -> Posted {
         let head = packet.encode(self.to, payload.1.len(), &mut supplies.scratch);
-        self.send_encoded(supplies, (head, matches!(packet, Packet::Credits(_))), payload, sent)
+        self.send_with_payload(supplies, head, payload, sent)
     }
 
-    /// Sends a packet whose `head` is in the scratch space. One that `grants` credits may spend the last.
-    fn send_encoded(
+    /// Sends a whole message from one buffer to a native peer.
+    #[inline(always)]
+    pub fn send_whole(
         &mut self,
         supplies: &mut Supplies,
-        (head, grants): (usize, bool),
+        envelope: &Envelope,
+        payload: Buffer,
+        sent: Sent,
+    ) -> Posted {
+        let (header, send) = (ShortHeader::new(envelope, self.to.index), work(Verb::Send, None));
+        let len = SHORT_HEADER_LEN + payload.len();
+        self.spending(
+            supplies,
+            false,
+            #[inline(always)]
+            |sender, supplies| {
+                if sender.inlines(len) && supplies.abilities.tx_sge > 1 {
+                    return sender.post_by(
+                        send,
+                        sent,
+                        #[inline(always)]
+                        |poster, work| {
+                            poster.post_inline(
+                                &mut supplies.inline,
+                                work,
+                                header.as_bytes(),
+                                payload,
+                            )
+                        },
+                    );
+                }
+                sender.post_block(
+                    supplies,
+                    send,
+                    len,
+                    sent,
+                    #[inline(always)]
+                    |_, block| {
+                        let (head, rest) = block.split_at_mut(SHORT_HEADER_LEN);
+                        head.copy_from_slice(header.as_bytes());
+                        payload.read(rest);
+                    },
+                )
+            },
+        )
+    }
+
+    /// Sends a packet whose `head` is in the scratch space.
+    #[inline(never)]
+    fn send_with_payload(
+        &mut self,
+        supplies: &mut Supplies,
+        head: usize,
         payload: (Bytes<'_>, Range<usize>),
         sent: Sent,
     ) -> Posted {
-        self.require_room(supplies, false)?;
-        if self.lacks_credits() && !grants {
-            return Err(Stall::Full);
-        }
-        self.post_copy(supplies, work(Verb::Send, None), head, payload, sent)?;
-        self.credits.iter_mut().for_each(Credits::spend);
-        Ok(())
+        self.spending(
+            supplies,
+            false,
+            #[inline(always)]
+            |sender, supplies| {
+                sender.post_copy(supplies, work(Verb::Send, None), head, payload, sent)
+            },
+        )
     }
 
     /// Sends a packet of the provider's own that has no payload.
     #[inline(always)]
     pub fn send_bare(&mut self, supplies: &mut Supplies, packet: &Packet) -> Posted {
-        self.send(supplies, packet, (Bytes::NONE, 0..0), Sent::default())
+        let head = packet.encode(self.to, 0, &mut supplies.scratch);
+        self.send_head(supplies, head, matches!(packet, Packet::Credits(_)))
+    }
+
+    #[inline(never)]
+    fn send_head(&mut self, supplies: &mut Supplies, head: usize, grants: bool) -> Posted {
+        self.spending(
+            supplies,
+            grants,
+            #[inline(always)]
+            |sender, supplies| {
+                let nothing = (Bytes::NONE, 0..0);
+                sender.post_copy(supplies, work(Verb::Send, None), head, nothing, Sent::default())
+            },
+        )
+    }
+
+    /// Has `post` post a packet, if there is room here and at the peer. One that `grants` credits may
+    /// spend the last.
+    #[inline(always)]
+    fn spending(
+        &mut self,
+        supplies: &mut Supplies,
+        grants: bool,
+        post: impl FnOnce(&mut Self, &mut Supplies) -> Posted,
+    ) -> Posted {
+        self.require_room(supplies, false)?;
+        if self.lacks_credits() && !grants {
+            return Err(Stall::Full);
+        }
+        post(self, supplies)?;
+        self.credits.iter_mut().for_each(Credits::spend);
+        Ok(())
     }
 
     /// Reads or writes, with the program's registered buffers or through one of ours.
@@ -426,17 +538,31 @@ impl Sender {
             Local::Registered([]) | Local::Bounced(_, Range { end: 0, .. }) => {
                 self.post(work, &[supplies.small.empty_span()], sent)
             }
-            Local::Registered(&[buffer]) => self.post_by(work, sent, |poster, work| {
-                poster.post_one(supplies.single.load(buffer), work)
-            }),
+            Local::Registered(&[buffer]) => self.post_by(
+                work,
+                sent,
+                #[inline(always)]
+                |poster, work| poster.post_one(supplies.single.load(buffer), work),
+            ),
             Local::Registered(buffers) => self.post(work, buffers, sent),
-            Local::Bounced(_, range) if sent.is_read() => {
-                self.post_block(supplies, work, range.len(), sent, |_, _| {})
-            }
-            Local::Bounced(bytes, range) => self.post_copy(supplies, work, 0, (bytes, range), sent),
+            Local::Bounced(bytes, range) => self.bounce(supplies, work, (bytes, range), sent),
         }?;
         self.credits.iter_mut().filter(|_| immediate.is_some()).for_each(Credits::spend);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn bounce(
+        &mut self,
+        supplies: &mut Supplies,
+        work: Work,
+        local: (Bytes<'_>, Range<usize>),
+        sent: Sent,
+    ) -> Posted {
+        match sent.is_read() {
+            true => self.post_block(supplies, work, local.1.len(), sent, |_, _| {}),
+            false => self.post_copy(supplies, work, 0, local, sent),
+        }
     }
 
     /// Whether the peer has offered a byte for [`Self::prove`] to read.

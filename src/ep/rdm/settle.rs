@@ -1,8 +1,7 @@
 //! The end of work requests, and of the operations that wait for them.
 
 use super::engine::Engine;
-use super::operation::{Operation, Task};
-use super::payload::{Payload, scatter};
+use super::operation::Operation;
 use super::report::{Ticket, failure};
 use super::sender::{Role, Sent};
 use crate::base::error::Error;
@@ -24,14 +23,19 @@ impl Engine {
         own
     }
 
-    /// Deals with the completion of a send, a read or a write.
+    /// Deals with the completion of a send, a read or a write. It is of the connection's present QP,
+    /// unless that has been given up.
     #[inline(always)]
-    pub fn sent(&mut self, index: u32, sequence: u32, wc: &Wc) {
-        if wc.status == sys::IBV_WC_SUCCESS {
-            let sent = self.connections[index].sender.retire(sequence);
-            return sent.into_iter().for_each(|sent| self.conclude(index, sent, None));
+    pub fn sent(&mut self, index: u32, sequence: u32, at: usize) {
+        let Wc { status, qp_num, .. } = self.batch[at];
+        let own = self.connections.any(index).filter(|own| own.sender.has_qp(qp_num));
+        let Some(connection) = own else { return };
+        if status != sys::IBV_WC_SUCCESS {
+            return self.send_failed(index, sequence, &{ self.batch[at] });
         }
-        self.send_failed(index, sequence, wc);
+        if let Some(sent) = connection.sender.retire(sequence) {
+            self.conclude_inline(index, sent, None);
+        }
     }
 
     #[cold]
@@ -54,32 +58,38 @@ impl Engine {
     /// Does what follows from the end of a work request.
     #[inline(never)]
     pub fn conclude(&mut self, index: u32, sent: Sent, failure: Option<Failure>) {
+        self.conclude_inline(index, sent, failure);
+    }
+
+    #[inline(always)]
+    fn conclude_inline(&mut self, index: u32, sent: Sent, failure: Option<Failure>) {
         let connection = &mut self.connections[index];
         if let Some(block) = connection.sender.release(sent) {
-            if let (Role::Read, None) = (sent.role, failure)
-                && let Operation { task: Task::Rdma(rdma), payload, .. } =
-                    &mut self.operations[sent.context as u32]
-            {
-                scatter(payload.buffers(), rdma.landed, &block[..sent.flags as usize]);
-                rdma.landed += sent.flags as usize;
+            if let (Role::Read, None) = (sent.role, failure) {
+                self.operations[sent.context as u32].land(&block[..sent.flags as usize]);
             }
             self.supplies.give_back(block, sent);
         }
         connection.ending.lost_message |=
             failure.is_some() && matches!(sent.role, Role::Undelivered | Role::Step);
         if sent.role == Role::Proof {
-            connection.unproved.asked -= sent.context;
-            for _ in 0..sent.context {
-                let waiter = self.connections[index].unproved.queue.pop_front();
-                waiter.into_iter().for_each(|waiter| self.release_unproved(waiter, failure));
-            }
-        } else {
-            self.release(sent, failure);
+            return self.proved(index, sent.context, failure);
         }
-        let connection = &self.connections[index];
         if connection.backed_up || connection.has_questions() {
             self.list(index);
         }
+        self.release(sent, failure);
+    }
+
+    /// Ends the wait of the `count` requests that a proof covers.
+    #[inline(never)]
+    fn proved(&mut self, index: u32, count: usize, failure: Option<Failure>) {
+        self.connections[index].unproved.asked -= count;
+        for _ in 0..count {
+            let waiter = self.connections[index].unproved.queue.pop_front();
+            waiter.into_iter().for_each(|waiter| self.release_unproved(waiter, failure));
+        }
+        self.list(index);
     }
 
     /// Ends a request's wait for its proof. A write that the peer's device has acknowledged lands
@@ -100,24 +110,16 @@ impl Engine {
         }
     }
 
-    /// Starts an operation in the room that the caller has reserved, to put it in one of the
-    /// connection's queues.
+    /// The id of a new operation, for which the caller has reserved `index`.
     #[inline(always)]
-    pub fn admit(
-        &mut self,
-        index: u32,
-        connection: u32,
-        make: impl FnOnce() -> Operation,
-    ) -> &mut Operation {
+    pub fn id_for(&mut self, index: u32) -> u64 {
         self.serial = self.serial.wrapping_add(1);
-        let operation = self.operations.fill(make);
         // The top bit stays clear, as rxm gives an id of all ones a meaning.
-        operation.id = u64::from(self.serial & (u32::MAX >> 1)) << 32 | u64::from(index);
-        operation.connection = connection;
-        operation
+        u64::from(self.serial & (u32::MAX >> 1)) << 32 | u64::from(index)
     }
 
     /// The operation that an answer on `connection` is for. It goes on waiting until it is settled.
+    #[inline(always)]
     pub fn answered(&mut self, connection: u32, id: u64) -> Option<&mut Operation> {
         let operation = self.operations.get_mut(id as u32)?;
         let expected = operation.id == id && operation.connection == connection;
@@ -128,7 +130,9 @@ impl Engine {
     #[inline(always)]
     pub fn settle(&mut self, index: u32, failure: Option<Failure>) {
         let operation = &mut self.operations[index];
-        operation.failure = operation.failure.or(failure);
+        if failure.is_some() {
+            operation.failure = operation.failure.or(failure);
+        }
         operation.pending -= 1;
         if operation.pending == 0 {
             self.finish(index);
@@ -137,17 +141,14 @@ impl Engine {
 
     /// Reports an operation that the device is done with.
     pub fn finish(&mut self, index: u32) {
-        let operation = &mut self.operations[index];
-        let Operation { connection, ticket, failure, .. } = *operation;
-        if let Payload::Held(bytes) = &mut operation.payload {
-            self.spares.keep(std::mem::take(bytes));
-        }
-        let rendezvous = operation.rendezvous.take();
-        // This deregisters, so no key outlives the completion.
-        self.operations.remove(index);
-        if let Some((receipt, id)) = &rendezvous {
-            self.reply(connection, Packet::Done { id: *id }, &[]);
-            return self.complete(receipt, failure);
+        let operation = self.operations.vacate(index);
+        // This comes first, so that no key outlives the completion.
+        let failure = operation.end(&mut self.spares);
+        let Operation { connection, ticket, .. } = *operation;
+        if let Some((receipt, id)) = operation.rendezvous {
+            operation.rendezvous = None;
+            self.reply(connection, Packet::Done { id }, &[]);
+            return self.complete(&receipt, failure);
         }
         self.connections[connection].operations -= 1;
         match failure {

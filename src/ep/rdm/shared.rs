@@ -12,6 +12,7 @@ use crate::object::cq::Cq;
 use crate::object::cq::outbox::Outbox;
 use crate::object::cq::output::Output;
 use crate::object::progress::ProgressSource;
+use crate::transport::poller::held_chains;
 
 pub struct Shared {
     /// `None` unless the endpoint is enabled.
@@ -23,10 +24,11 @@ pub struct Shared {
 }
 
 impl Shared {
-    /// Enters for a fast path, which makes no call to wait.
+    /// Enters for the fast path of a post, which makes no call to wait. It declines while a chain is
+    /// held for `FI_MORE`, since this post may have to end that batch.
     #[inline(always)]
     pub fn try_enter<M: Threading>(&self, threading: M) -> Option<Guard<'_, Option<Engine>, M>> {
-        self.engine.try_enter(threading)
+        self.engine.try_enter_unless(threading, held_chains())
     }
 
     /// The fast path of a read of `cq`, which drives nothing else. It says how many entries there were,
@@ -34,7 +36,7 @@ impl Shared {
     #[inline(always)]
     pub fn read(&self, threading: impl Threading, cq: &Cq, out: impl Output) -> Option<usize> {
         self.called.store(true, Relaxed);
-        let mut engine = self.try_enter(threading)?;
+        let mut engine = self.engine.try_enter(threading)?;
         let engine = engine.as_mut()?;
         let (simple, outbox) = (engine.is_simple(), engine.reporter.outbox_of(cq));
         // The device can wait while there is something to read.

@@ -5,14 +5,20 @@ use std::ops::{Index, IndexMut};
 use crate::base::alloc::try_box;
 use crate::base::error::Result;
 
-/// The place of a value that is removed is kept for the next.
+/// A place that is vacated keeps its value, so the next user sets only what differs.
 pub struct Table<T> {
-    places: Vec<Box<Option<T>>>,
+    places: Vec<Box<Place<T>>>,
     /// It has room for every index.
     free: Vec<u32>,
 }
 
-impl<T> Table<T> {
+#[derive(Default)]
+struct Place<T> {
+    used: bool,
+    value: T,
+}
+
+impl<T: Default> Table<T> {
     pub fn new() -> Self {
         Self { places: Vec::new(), free: Vec::new() }
     }
@@ -28,22 +34,26 @@ impl<T> Table<T> {
         let index = self.end();
         self.places.try_reserve(1)?;
         self.free.try_reserve(self.places.len() + 1)?;
-        self.places.push(try_box(None)?);
+        self.places.push(try_box(Place::default())?);
         self.free.push(index);
         Ok(index)
     }
 
-    /// Builds a value where it is to stay. There must be room.
+    /// Takes the place that [`Self::reserve`] has given.
     #[inline(always)]
-    pub fn fill(&mut self, make: impl FnOnce() -> T) -> &mut T {
-        let index = self.free.pop().expect("there is room");
-        self.places[index as usize].get_or_insert_with(make)
+    pub fn occupy(&mut self) -> &mut T {
+        let place = &mut self.places[self.free.pop().expect("there is room") as usize];
+        place.used = true;
+        &mut place.value
     }
 
+    /// Frees a place, and gives the value that stays in it.
     #[inline(always)]
-    pub fn remove(&mut self, index: u32) {
-        *self.places[index as usize] = None;
+    pub fn vacate(&mut self, index: u32) -> &mut T {
+        let place = &mut self.places[index as usize];
+        assert!(std::mem::take(&mut place.used), "the index is in use");
         self.free.push(index);
+        &mut place.value
     }
 
     /// Every index is below this.
@@ -53,20 +63,26 @@ impl<T> Table<T> {
 
     #[inline(always)]
     pub fn get(&self, index: u32) -> Option<&T> {
-        (**self.places.get(index as usize)?).as_ref()
+        self.places.get(index as usize).filter(|place| place.used).map(|place| &place.value)
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        (**self.places.get_mut(index as usize)?).as_mut()
+        self.places.get_mut(index as usize).filter(|place| place.used).map(|place| &mut place.value)
+    }
+
+    /// The value in a place, even a vacant one, for a caller whose own check rules that out.
+    #[inline(always)]
+    pub fn any(&mut self, index: u32) -> Option<&mut T> {
+        self.places.get_mut(index as usize).map(|place| &mut place.value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.places.iter().filter_map(|place| (**place).as_ref())
+        self.places.iter().filter(|place| place.used).map(|place| &place.value)
     }
 }
 
-impl<T> Index<u32> for Table<T> {
+impl<T: Default> Index<u32> for Table<T> {
     type Output = T;
 
     #[inline(always)]
@@ -75,7 +91,7 @@ impl<T> Index<u32> for Table<T> {
     }
 }
 
-impl<T> IndexMut<u32> for Table<T> {
+impl<T: Default> IndexMut<u32> for Table<T> {
     #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut T {
         self.get_mut(index).expect("the index is in use")

@@ -12,7 +12,7 @@ use crate::base::log::refuse;
 use crate::ffi::sys;
 use crate::proto::rdm::atomic::Class;
 use crate::proto::rdm::dial::State;
-use crate::proto::rdm::wire::{AtomicCode, Packet, RemoteIovs};
+use crate::proto::rdm::wire::{AtomicCode, Packet};
 
 /// The id of the empty atomic that asks ofi_rxm whether it has dealt with every earlier packet.
 pub const QUESTION_ID: u64 = 1 << 63;
@@ -30,7 +30,7 @@ impl Connection {
         if !self.sender.to.native && self.undelivered.needs_asking() {
             let (datatype, op) = (sys::FI_UINT8 as u8, sys::FI_SUM as u8);
             let code = AtomicCode { class: Class::Write, datatype, op };
-            let question = Packet::Atomic { id: QUESTION_ID, code, targets: RemoteIovs::new() };
+            let question = Packet::Atomic { id: QUESTION_ID, code, targets: &[] };
             self.sender.send_bare(supplies, &question)?;
             self.undelivered.asked = self.undelivered.queue.len();
         }
@@ -154,24 +154,26 @@ impl Engine {
 
     /// Sends a packet of the provider's own, now or when there is room.
     #[inline(always)]
-    pub fn reply(&mut self, index: u32, packet: Packet, payload: &[u8]) {
+    pub fn reply(&mut self, index: u32, packet: Packet<'static>, payload: &[u8]) {
         let Some(connection) = self.connections.get_mut(index) else { return };
-        let whole = (Bytes::Held(payload), 0..payload.len());
-        let first = connection.is_open() && connection.replies.is_empty() && !self.passive;
-        if connection.state == State::Ended
-            || first
-                && connection
-                    .sender
-                    .send(&mut self.supplies, &packet, whole, Sent::default())
-                    .is_ok()
-        {
-            return;
+        if connection.is_open() && connection.replies.is_empty() && !self.passive {
+            let (sender, supplies) = (&mut connection.sender, &mut self.supplies);
+            let whole = (Bytes::Held(payload), 0..payload.len());
+            let posted = match payload {
+                [] => sender.send_bare(supplies, &packet),
+                _ => sender.send(supplies, &packet, whole, Sent::default()),
+            };
+            if posted.is_ok() {
+                return;
+            }
         }
-        self.queue_reply(index, packet, payload);
+        if connection.state != State::Ended {
+            self.queue_reply(index, packet, payload);
+        }
     }
 
     #[cold]
-    fn queue_reply(&mut self, index: u32, packet: Packet, payload: &[u8]) {
+    fn queue_reply(&mut self, index: u32, packet: Packet<'static>, payload: &[u8]) {
         let (connection, mut copy) = (&mut self.connections[index], Vec::new());
         if copy.try_reserve_exact(payload.len()).and(connection.replies.try_reserve(1)).is_err() {
             return self.end(index, Error::NOMEM);

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::buffer::Span;
+use super::send::{Loaded, Prebuilt};
 use super::{Descriptor, Pd, Region};
 use crate::base::error::{Error, Result};
 use crate::ffi::os::memory::page_size;
@@ -38,6 +39,15 @@ impl Block {
     #[inline(always)]
     pub fn span(&self) -> Span<'_> {
         Span::of(self).with_descriptor(Descriptor::from_bits(self.key.into()))
+    }
+}
+
+impl Block {
+    /// Puts its first `len` bytes, which are not none, in a request.
+    #[inline(always)]
+    pub fn load<'a>(&self, len: usize, request: &'a mut Prebuilt) -> Loaded<'a> {
+        // SAFETY: temporary
+        request.load(unsafe { super::buffer::Buffer::new(self.as_ptr().addr(), len, self.key) })
     }
 }
 
@@ -106,6 +116,7 @@ impl Pool {
         Ok(pool)
     }
 
+    #[cold]
     fn grow(&mut self, count: usize) -> Result<()> {
         self.free.try_reserve_exact(self.total + count)?;
         self.free.extend(blocks(&self.pd, count, self.size, self.access)?);
@@ -113,7 +124,7 @@ impl Pool {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Option<Block> {
         if self.free.is_empty() && !self.exhausted {
             self.exhausted = self.grow(self.total.div_ceil(2)).is_err();
@@ -122,12 +133,12 @@ impl Pool {
     }
 
     /// How many bytes are lent.
-    #[inline]
+    #[inline(always)]
     pub fn lent(&self) -> usize {
         (self.total - self.free.len()) * self.size
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn give_back(&mut self, block: Block) {
         self.free.push(block);
     }

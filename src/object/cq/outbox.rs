@@ -13,15 +13,27 @@ use super::writer::{CqWriter, ErrorKind};
 use crate::base::alloc::try_box;
 use crate::base::error::Result;
 use crate::base::lock::Level;
-use crate::ffi::sys::fi_addr_t;
+use crate::ffi::sys::{self, fi_addr_t};
 use crate::transport::completion::{Completion, Failure};
 
-/// An entry and its source.
-type Ready = (Completion, fi_addr_t);
+/// There is one for every `u8`, so no index is checked.
+struct Entries {
+    completions: [Completion; 256],
+    /// Only those of arrivals count, and they stay as they are where the program asks for none.
+    sources: [fi_addr_t; 256],
+}
+
+impl Entries {
+    #[inline(always)]
+    fn get(&self, at: usize) -> (Completion, fi_addr_t) {
+        let arrived = self.completions[at].flags & (sys::FI_RECV | sys::FI_REMOTE_WRITE) != 0;
+        (self.completions[at], if arrived { self.sources[at] } else { sys::FI_ADDR_NOTAVAIL })
+    }
+}
 
 pub struct Outbox {
-    /// The entries from `head` to `tail` wait. There is one for every `u8`, so no index is checked.
-    entries: Box<[Ready; 256]>,
+    /// The entries from `head` to `tail` wait.
+    entries: Box<Entries>,
     head: u8,
     tail: u8,
     /// How far `tail` may go. It is zero while a thread may be asleep, so that the next entry wakes it.
@@ -35,7 +47,10 @@ impl Outbox {
     /// `endpoint` is the address of the endpoint's handle.
     pub fn new(cq: Option<&Arc<Cq>>, endpoint: usize) -> Result<Self> {
         Ok(Self {
-            entries: try_box([(Completion::new(0, 0), 0); _])?,
+            entries: try_box(Entries {
+                completions: [Completion::default(); _],
+                sources: [sys::FI_ADDR_NOTAVAIL; _],
+            })?,
             head: 0,
             tail: 0,
             limit: u8::MAX,
@@ -54,16 +69,22 @@ impl Outbox {
         self.tail < self.limit
     }
 
+    /// Sets the source of the next entry. An endpoint does so for every arrival, or for none.
+    #[inline(always)]
+    pub fn name_next(&mut self, source: fi_addr_t) {
+        self.entries.sources[usize::from(self.tail)] = source;
+    }
+
     /// Adds an entry, which [`Self::can_keep`] has allowed.
     #[inline(always)]
-    pub fn keep(&mut self, completion: Completion, source: fi_addr_t) {
-        self.entries[usize::from(self.tail)] = (completion, source);
+    pub fn keep(&mut self, completion: Completion) {
+        self.entries.completions[usize::from(self.tail)] = completion;
         self.tail = self.tail.wrapping_add(1);
     }
 
     /// Adds an entry that it cannot keep.
-    pub fn write_through(&mut self, threading: Level, completion: Completion, source: fi_addr_t) {
-        self.keep(completion, source);
+    pub fn write_through(&mut self, threading: Level, completion: Completion) {
+        self.keep(completion);
         self.flush_all(threading);
     }
 
@@ -92,11 +113,11 @@ impl Outbox {
     /// There is at least one, and `tail` may have wrapped past the last.
     #[inline(never)]
     fn flush_all(&mut self, threading: Level) {
-        let waiting = &self.entries[self.head.into()..=self.tail.wrapping_sub(1).into()];
         if let Some(writer) = &self.writer {
-            waiting
-                .iter()
-                .for_each(|&(completion, source)| writer.write(threading, completion, source));
+            for at in usize::from(self.head)..=self.tail.wrapping_sub(1).into() {
+                let (completion, source) = self.entries.get(at);
+                writer.write(threading, completion, source);
+            }
         }
         // That has woken every sleeper, and each arms again before it goes back to sleep.
         (self.head, self.tail, self.limit) = (0, 0, u8::MAX);
@@ -127,22 +148,20 @@ impl Outbox {
     /// Moves as many entries as fit to the program's buffer, and says how many that is.
     #[inline(always)]
     pub fn hand_over(&mut self, mut out: impl Output) -> usize {
-        let (mut head, mut end) = (self.head, self.tail);
-        let mut count = usize::from(end.wrapping_sub(head));
-        if count <= out.room() {
+        let (head, mut end) = (usize::from(self.head), usize::from(self.tail));
+        let (mut count, room) = (end.wrapping_sub(head), out.room());
+        if count <= room {
             (self.head, self.tail) = (0, 0);
         } else {
             std::hint::cold_path();
-            count = out.room();
-            end = head.wrapping_add(count as u8);
-            self.head = end;
+            (count, end) = (room, end.min(head.saturating_add(room)));
+            self.head = end as u8;
         }
         let entries = &*self.entries;
-        while head != end {
-            let (completion, source) = entries[usize::from(head)];
+        for at in head..end {
+            let (completion, source) = entries.get(at);
             // SAFETY: there is room for `count` of them.
             unsafe { out.push_unchecked(completion, source) };
-            head = head.wrapping_add(1);
         }
         count
     }

@@ -278,9 +278,10 @@ impl Registry {
                 .is_none_or(|all| all.lock().get(&buffer.descriptor().lkey()).is_some_and(covers))
     }
 
-    /// The key under which peers can read `buffer`, if it lies in the region of `descriptor`.
-    #[inline]
-    pub fn readable_key(&self, descriptor: Descriptor, buffer: Buffer) -> Option<u32> {
+    /// The key under which peers can read `buffer`, if it lies in the region of its descriptor.
+    #[inline(always)]
+    pub fn readable_key(&self, buffer: Buffer) -> Option<u32> {
+        let descriptor = buffer.descriptor();
         if !descriptor.is_readable_by_peers() {
             return None;
         }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 
+#[derive(Clone)]
 pub struct Target {
     pub range: Range<usize>,
     /// The program's `FI_*` access flags.
@@ -26,14 +27,14 @@ impl Target {
 #[derive(Default)]
 pub struct Targets {
     by_key: FxHashMap<u32, Target>,
-    key_of_lkey: FxHashMap<u32, u32>,
+    by_lkey: FxHashMap<u32, Target>,
 }
 
 impl Targets {
     pub fn insert(&mut self, target: Target) -> Result<()> {
-        (self.by_key.try_reserve(1).and_then(|()| self.key_of_lkey.try_reserve(1)))
+        (self.by_key.try_reserve(1).and_then(|()| self.by_lkey.try_reserve(1)))
             .map_err(|_| refuse!(FI_LOG_MR, Error::NOMEM, "no memory to list another region"))?;
-        self.key_of_lkey.insert(target.lkey, target.key);
+        self.by_lkey.insert(target.lkey, target.clone());
         self.by_key.insert(target.key, target);
         Ok(())
     }
@@ -41,7 +42,7 @@ impl Targets {
     /// A close that failed half-way may come again after `lkey` has gone to another region.
     pub fn remove(&mut self, key: u32, lkey: u32) {
         if self.by_key.remove(&key).is_some() {
-            self.key_of_lkey.remove(&lkey);
+            self.by_lkey.remove(&lkey);
         }
     }
 
@@ -49,8 +50,9 @@ impl Targets {
         self.by_key.get(&key.try_into().ok()?)
     }
 
+    #[inline(always)]
     pub fn by_lkey(&self, lkey: u32) -> Option<&Target> {
-        self.by_key.get(self.key_of_lkey.get(&lkey)?)
+        self.by_lkey.get(&lkey)
     }
 }
 

@@ -29,6 +29,7 @@ use crate::ep::bindings::Binding;
 use crate::ep::flags::require_flags;
 use crate::ep::rdm::{Buffers, Call, Endpoint, Engine, Shared};
 use crate::ffi::sys::{self, fi_addr_t, fid_ep};
+use crate::ffi::verbs::buffer::Buffer;
 use crate::info::Info;
 use crate::object::cq::in_use::end_batch;
 use crate::proto::rdm::wire::IOV_LIMIT;
@@ -143,27 +144,30 @@ unsafe fn transfer(
     })
 }
 
+/// A buffer that is not empty, if the CPU can use it.
+#[inline(always)]
+fn usable(mut buffer: Buffer) -> Result<Buffer> {
+    if buffer.is_null() {
+        return Err(null("a buffer"));
+    }
+    // Without `FI_MR_LOCAL` a descriptor may be anything, before libfabric 1.22.
+    if !buffer.descriptor().is_well_formed() {
+        buffer = buffer.with_descriptor(Default::default());
+    }
+    if buffer.is_device_memory() {
+        let error = Error::OPNOTSUPP;
+        return Err(refuse!(FI_LOG_EP_DATA, error, "for device memory, name rustverbs;ofi_rxm"));
+    }
+    Ok(buffer)
+}
+
 /// The buffers of a call, less the empty ones.
 fn buffers(local: impl Local) -> Result<Buffers> {
     let (mut buffers, mut total) = (Buffers::new(), 0_usize);
     let mut given = crate::ffi::verbs::buffer::Buffers::new();
     local.add_to(&mut given, IOV_LIMIT)?;
-    for mut buffer in given.iter().copied().filter(|buffer| buffer.len() > 0) {
-        if buffer.is_null() {
-            return Err(null("a buffer"));
-        }
-        // Without `FI_MR_LOCAL` a descriptor may be anything, before libfabric 1.22.
-        if !buffer.descriptor().is_well_formed() {
-            buffer = buffer.with_descriptor(Default::default());
-        }
-        if buffer.is_device_memory() {
-            let error = Error::OPNOTSUPP;
-            return Err(refuse!(
-                FI_LOG_EP_DATA,
-                error,
-                "for device memory, name rustverbs;ofi_rxm"
-            ));
-        }
+    for buffer in given.iter().copied().filter(|buffer| buffer.len() > 0) {
+        let buffer = usable(buffer)?;
         total = total
             .checked_add(buffer.len())
             .filter(|&total| total <= isize::MAX as usize)

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use libc::iovec;
 
-use super::{Handle, Style, buffers, transfer};
+use super::{Handle, Style, buffers, transfer, usable};
 use crate::abi::convert::handle::{Table, count, object};
 use crate::abi::ops::post::{Local, Vector, buffer, message, unregistered};
 use crate::base::error::Error;
@@ -41,7 +41,10 @@ unsafe fn transmit<const LOCKS: bool>(
         let call = style.call(fid, to, data);
         if let Path::General = path {
             return Some(transfer(fid, call.flags, |engine| {
-                engine.send(call, tag, &buffers(local)?)
+                match local.single().filter(|only| only.len() > 0) {
+                    Some(only) => engine.send(call, tag, &[usable(only)?]),
+                    None => engine.send(call, tag, &buffers(local)?),
+                }
             }));
         }
         let (buffer, threading) = (plain(local)?, Fixed::<LOCKS>::assume());

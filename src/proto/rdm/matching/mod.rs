@@ -4,8 +4,8 @@
 //! a few bits: every MPI keeps protocol bits in the tag and ignores them in every receive, so the
 //! hash learns to leave such bits out. Only a wider mask is searched for.
 
+mod lists;
 mod posted;
-mod rings;
 #[cfg(test)]
 mod tests;
 mod unexpected;

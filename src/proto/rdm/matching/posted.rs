@@ -2,51 +2,39 @@
 
 use std::collections::TryReserveError;
 
-use super::rings::{Buckets, doubled, extend_to};
+use super::lists::{Buckets, Link, Linked, List, doubled, extend_to};
 use super::{ANY_SOURCE, Selector, Source};
 
-/// No node has this index, so the bounds check of a node is also the test for a list's end.
-const END: u32 = u32::MAX;
 /// The order of a node that holds no receive.
 const FREE: u64 = u64::MAX;
 
 #[derive(Default)]
 struct Node<R> {
     selector: Selector,
-    /// The next in its list, or the next free node.
-    next: u32,
+    /// Its place in its list. In a free node, `next` is the next free one.
+    link: Link,
     order: u64,
     receive: R,
 }
 
-#[derive(Clone, Copy)]
-struct List {
-    first: u32,
-    /// It means nothing while the list is empty.
-    last: u32,
-}
-
 impl<R> Node<R> {
-    /// Puts it, the node at `index`, on the free list, and gives what followed it in its own.
+    /// Puts it, the node at `index`, at the front of the free ones, and gives the receive that it held.
     #[inline(always)]
-    fn free(&mut self, index: u32, free: &mut u32) -> u32 {
-        self.order = FREE;
-        std::mem::replace(&mut self.next, std::mem::replace(free, index))
+    fn release(&mut self, index: u32, free: &mut u32) -> &R {
+        (self.order, self.link.next) = (FREE, std::mem::replace(free, index));
+        &self.receive
     }
 }
 
-impl List {
-    /// Joins the neighbours of a node that has left.
+impl<R> Linked<0> for Node<R> {
     #[inline(always)]
-    fn close_gap<R>(&mut self, nodes: &mut [Node<R>], previous: u32, next: u32) -> Option<()> {
-        if previous == END {
-            self.first = next;
-        } else {
-            std::hint::cold_path();
-            nodes.get_mut(previous as usize)?.next = next;
-            self.last = if next == END { previous } else { self.last };
-        }
-        Some(())
+    fn link(&mut self) -> &mut Link {
+        &mut self.link
+    }
+
+    #[inline(always)]
+    fn next(&self) -> u32 {
+        self.link.next
     }
 }
 
@@ -54,7 +42,6 @@ impl List {
 #[derive(Clone, Copy)]
 pub struct Place {
     list: usize,
-    previous: u32,
     index: u32,
 }
 
@@ -92,45 +79,34 @@ impl<R: Copy + Default> Posted<R> {
     /// `None` if there is no room.
     #[inline(always)]
     pub fn push(&mut self, selector: Selector, receive: R) -> Option<()> {
-        let index = self.free;
-        let node = self.nodes.get_mut(index as usize)?;
-        self.free = node.next;
-        *node = Node { selector, next: END, order: self.posts, receive };
+        let list = self.list_for(selector);
+        let (index, nodes, list) = (self.free, &mut self.nodes[..], self.lists.get_mut(list)?);
+        let node = nodes.get_mut(index as usize)?;
+        self.free = node.link.next;
+        (node.selector, node.order, node.receive) = (selector, self.posts, receive);
         self.posts = self.posts.wrapping_add(1);
-        self.link(index, selector);
+        list.push(nodes, index);
         Some(())
     }
 
     #[inline(always)]
-    fn link(&mut self, index: u32, Selector { tag, ignore, source }: Selector) -> Option<()> {
-        let mut list = self.buckets.of(tag, source);
+    fn list_for(&mut self, Selector { tag, ignore, source }: Selector) -> usize {
         if ignore & self.buckets.hashed != 0 {
             std::hint::cold_path();
-            (list, self.varied) = (self.buckets.count(), true);
-        } else if source != ANY_SOURCE {
+            self.varied = true;
+            return self.buckets.count();
+        }
+        if source != ANY_SOURCE {
             self.varied = true;
         }
-        let list = self.lists.get_mut(list)?;
-        let last = std::mem::replace(&mut list.last, index);
-        *if list.first == END {
-            &mut list.first
-        } else {
-            &mut self.nodes.get_mut(last as usize)?.next
-        } = index;
-        Some(())
+        self.buckets.of(tag, source)
     }
 
     /// The first node of a list that `wanted` picks.
     #[inline(always)]
     fn first(&self, list: usize, wanted: impl Fn(&Node<R>) -> bool) -> Option<(Place, &Node<R>)> {
-        let (mut previous, mut index) = (END, self.lists.get(list)?.first);
-        loop {
-            let node = self.nodes.get(index as usize)?;
-            if wanted(node) {
-                return Some((Place { list, previous, index }, node));
-            }
-            (previous, index) = (index, node.next);
-        }
+        let (index, node) = self.lists.get(list)?.find(&self.nodes, wanted)?;
+        Some((Place { list, index }, node))
     }
 
     /// Whether every receive so far has been for any source, and has had a bucket.
@@ -139,38 +115,30 @@ impl<R: Copy + Default> Posted<R> {
         !self.varied
     }
 
-    /// Offers `take` the earliest receive for a message, if there is one, and removes it unless that
-    /// declines with `None`. `UNDIRECTED` is a promise that [`Self::is_undirected`].
+    /// Removes the earliest receive for a message, if there is one, and gives it. `None` if it is not
+    /// `wanted`, and stays. `UNDIRECTED` is a promise that [`Self::is_undirected`].
     #[inline(always)]
-    pub fn offer<const UNDIRECTED: bool, T>(
+    pub fn take_if<const UNDIRECTED: bool>(
         &mut self,
         tag: u64,
         source: Source,
-        take: impl FnOnce(&R) -> Option<T>,
-    ) -> Option<Option<T>> {
+        wanted: impl FnOnce(&R) -> bool,
+    ) -> Option<Option<&R>> {
         if !UNDIRECTED {
             let Some((place, receive)) = self.find(tag, source) else { return Some(None) };
-            let taken = take(receive)?;
-            self.remove(place);
-            return Some(Some(taken));
+            return if wanted(receive) { self.remove(place).map(Some) } else { None };
         }
-        // This is `find` and `remove` in one, which spares looking the list and the node up twice.
         let Some(list) = self.lists.get_mut(self.buckets.of(tag, ANY_SOURCE)) else {
             return Some(None);
         };
-        let (mut previous, mut index) = (END, list.first);
-        let node = loop {
-            let Some(node) = self.nodes.get_mut(index as usize) else { return Some(None) };
-            if node.selector.matches_tag(tag) {
-                break node;
-            }
-            std::hint::cold_path();
-            (previous, index) = (index, node.next);
-        };
-        let taken = take(&node.receive)?;
-        let next = node.free(index, &mut self.free);
-        list.close_gap(&mut self.nodes, previous, next);
-        Some(Some(taken))
+        let picks = |node: &Node<R>| node.selector.matches_tag(tag);
+        let taken = list.take_if(
+            &mut self.nodes,
+            picks,
+            #[inline(always)]
+            |node| wanted(&node.receive),
+        )?;
+        Some(taken.map(|(index, node)| node.release(index, &mut self.free)))
     }
 
     /// The earliest receive that takes a message.
@@ -195,9 +163,9 @@ impl<R: Copy + Default> Posted<R> {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, Place { list, previous, index }: Place) -> Option<()> {
-        let next = self.nodes.get_mut(index as usize)?.free(index, &mut self.free);
-        self.lists.get_mut(list)?.close_gap(&mut self.nodes, previous, next)
+    pub fn remove(&mut self, Place { list, index }: Place) -> Option<&R> {
+        self.lists.get_mut(list)?.remove(&mut self.nodes, index);
+        Some(self.nodes.get_mut(index as usize)?.release(index, &mut self.free))
     }
 
     /// Some receive that `wanted` picks. Programs cancel receives in runs, and those that were posted
@@ -208,16 +176,12 @@ impl<R: Copy + Default> Posted<R> {
         let picked = |node: &Node<R>| node.order != FREE && wanted(&node.receive);
         self.searched =
             (0..nodes.len()).flat_map(around).find(|&at| nodes.get(at).is_some_and(picked))?;
-        let Node { selector: Selector { tag, ignore, source }, order, .. } = nodes[self.searched];
-        let masked = ignore & self.buckets.hashed != 0;
-        let list = if masked { self.buckets.count() } else { self.buckets.of(tag, source) };
-        self.first(list, |node| node.order == order).map(|(place, node)| (place, &node.receive))
+        let (index, list) = (self.searched, self.list_for(self.nodes[self.searched].selector));
+        Some((Place { list, index: index as u32 }, &self.nodes[index].receive))
     }
 
     fn indices(&self) -> impl Iterator<Item = u32> {
-        let valid = |index: u32| (index != END).then_some(index);
-        let after = move |&index: &u32| valid(self.nodes[index as usize].next);
-        self.lists.iter().flat_map(move |list| std::iter::successors(valid(list.first), after))
+        self.lists.iter().flat_map(|list| list.iter(&self.nodes))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Source, R)> {
@@ -237,22 +201,21 @@ impl<R: Copy + Default> Posted<R> {
 
     #[cold]
     fn rebuild(&mut self, items: usize, hashed: u64) -> Result<(), TryReserveError> {
-        let (mut waiting, mut lists, buckets) =
-            (Vec::new(), Vec::new(), Buckets::new(items, hashed));
+        let (mut waiting, buckets) = (Vec::new(), Buckets::new(items, hashed));
         waiting.try_reserve_exact(self.nodes.len())?;
         waiting.extend(self.indices());
         waiting.sort_unstable_by_key(|&index| self.nodes[index as usize].order);
-        extend_to(&mut lists, buckets.count() + 1, |_| List { first: END, last: END })?;
+        let lists = List::many(buckets.count() + 1)?;
         // The free list ends at the old length, which is where the new nodes carry it on.
-        extend_to(&mut self.nodes, items, |at| Node {
-            next: at as u32 + 1,
-            order: FREE,
-            ..Node::default()
+        extend_to(&mut self.nodes, items, |at| {
+            let mut node = Node { order: FREE, ..Node::default() };
+            node.link.next = at as u32 + 1;
+            node
         })?;
         (self.lists, self.buckets) = (lists, buckets);
         for index in waiting {
-            self.nodes[index as usize].next = END;
-            self.link(index, self.nodes[index as usize].selector);
+            let list = self.list_for(self.nodes[index as usize].selector);
+            self.lists[list].push(&mut self.nodes, index);
         }
         Ok(())
     }

@@ -57,12 +57,17 @@ proptest! {
                 Step::Post(selector) | Step::Claim(selector) => {
                     matcher.learn(selector).unwrap();
                     let expected = remove_first(&mut messages, |&(_, (tag, source))| takes(selector, tag, source));
-                    let found = matcher.unexpected.find(selector).map(|found| found.0);
+                    let found = matcher.unexpected.find(selector);
                     prop_assert_eq!(found.map(|index| *matcher.unexpected.get(index).1), expected);
-                    found.inspect(|&index| matcher.unexpected.claim(index));
                     match (step, found) {
-                        (Step::Claim(_), _) => claimed.extend(found.zip(expected)),
-                        (_, Some(index)) => matcher.unexpected.release(index),
+                        (Step::Claim(_), _) => {
+                            found.inspect(|&index| matcher.unexpected.claim(index).unwrap());
+                            claimed.extend(found.zip(expected));
+                        }
+                        (_, Some(_)) => {
+                            prop_assert_eq!(matcher.unexpected.take_if(selector, |_, _| false), None);
+                            prop_assert_eq!(matcher.unexpected.take_if(selector, |_, _| true), Some(expected.as_ref()));
+                        }
                         (_, None) => {
                             matcher.posted.reserve().unwrap();
                             matcher.posted.push(selector, number).unwrap();
@@ -72,12 +77,11 @@ proptest! {
                 }
                 Step::Arrive(tag, source) => {
                     let expected = remove_first(&mut receives, |&(_, selector)| takes(selector, tag, source));
-                    let take = |&number: &usize| Some(number);
-                    let offered = match matcher.posted.is_undirected() {
-                        true => matcher.posted.offer::<true, _>(tag, source, take),
-                        false => matcher.posted.offer::<false, _>(tag, source, take),
+                    let taken = match matcher.posted.is_undirected() {
+                        true => matcher.posted.take_if::<true>(tag, source, |_| true),
+                        false => matcher.posted.take_if::<false>(tag, source, |_| true),
                     };
-                    prop_assert_eq!(offered, Some(expected));
+                    prop_assert_eq!(taken, Some(expected.as_ref()));
                     if expected.is_none() {
                         matcher.unexpected.reserve().unwrap();
                         matcher.unexpected.push(tag, source, |old| {
@@ -91,7 +95,7 @@ proptest! {
                     let expected = remove_first(&mut receives, |&(number, _)| number >= from);
                     let (found, number_found) = matcher.posted.search(|&number| number == expected.unwrap_or(from)).map(|(place, &own)| (place, own)).unzip();
                     prop_assert_eq!(number_found, expected);
-                    found.inspect(|&place| matcher.posted.remove(place).unwrap());
+                    prop_assert_eq!(found.and_then(|place| matcher.posted.remove(place)), expected.as_ref());
                 }
             }
         }
@@ -136,9 +140,9 @@ fn cancelling_a_run_of_receives_takes_linear_time() {
 
 #[test]
 fn common_tag_layouts_spread_over_the_buckets() {
-    let buckets = rings::Buckets::new(1024, u64::MAX);
+    let buckets = lists::Buckets::new(1024, u64::MAX);
     let spread = |key: &dyn Fn(u32) -> (u64, Source)| {
-        let heads = (0..1024).map(key).map(|(tag, source)| buckets.head(tag, source));
+        let heads = (0..1024).map(key).map(|(tag, source)| buckets.of(tag, source));
         heads.collect::<std::collections::HashSet<_>>().len()
     };
     for shift in [0, 16, 32, 48] {
@@ -154,6 +158,6 @@ fn a_receive_that_has_matched_does_not_hide_one_with_its_context() {
         posted.reserve().unwrap();
         posted.push(Selector { tag, ignore: 0, source: ANY_SOURCE }, 7).unwrap();
     }
-    assert_eq!(posted.offer::<true, _>(0, 0, |_| Some(())), Some(Some(())));
+    assert_eq!(posted.take_if::<true>(0, 0, |_| true), Some(Some(&7)));
     assert!(posted.search(|&context| context == 7).is_some());
 }

@@ -2,8 +2,12 @@
 
 use std::collections::TryReserveError;
 
-use super::rings::{Buckets, Rings, doubled, extend_to};
+use super::lists::{Buckets, Link, Linked, List, doubled, extend_to};
 use super::{ANY_SOURCE, Selector, Source};
+
+const BY_TAG: usize = 0;
+const BY_SOURCE: usize = 1;
+const BY_ARRIVAL: usize = 2;
 
 #[derive(Default)]
 struct Node<M> {
@@ -11,13 +15,29 @@ struct Node<M> {
     source: Source,
     /// Its place in the order of arrival, or the next free node.
     order: u64,
+    links: [Link; 3],
     message: M,
 }
 
-/// The lists that only masked and directed receives need, and that wait for the first of them.
-struct Extras {
-    arrivals: Rings,
-    by_source: Rings,
+impl<const WAY: usize, M> Linked<WAY> for Node<M> {
+    #[inline(always)]
+    fn link(&mut self) -> &mut Link {
+        &mut self.links[WAY]
+    }
+
+    #[inline(always)]
+    fn next(&self) -> u32 {
+        self.links[WAY].next
+    }
+}
+
+impl<M> Node<M> {
+    /// Puts it, the node at `index`, at the front of the free ones, and gives the message that it held.
+    #[inline(always)]
+    fn release(&mut self, index: usize, free: &mut usize) -> &M {
+        (self.source, self.order) = (ANY_SOURCE, std::mem::replace(free, index) as u64);
+        &self.message
+    }
 }
 
 /// A message is in the bucket of its tag, and perhaps in the list of all and the bucket of its tag and
@@ -25,8 +45,11 @@ struct Extras {
 /// node keeps the `M`, so that the next message can reuse whatever that has allocated.
 pub struct Unexpected<M> {
     nodes: Vec<Node<M>>,
-    by_tag: Rings,
-    extras: Option<Extras>,
+    by_tag: Vec<List<BY_TAG>>,
+    by_source: Vec<List<BY_SOURCE>>,
+    arrivals: List<BY_ARRIVAL>,
+    /// Whether those two are kept. Only masked and directed receives need them.
+    varied: bool,
     buckets: Buckets,
     free: usize,
     /// Both wrap. They are equal when no message is queued.
@@ -36,8 +59,9 @@ pub struct Unexpected<M> {
 
 impl<M: Default> Unexpected<M> {
     pub(super) fn new() -> Self {
-        let (nodes, by_tag, buckets) = (Vec::new(), Rings::default(), Buckets::new(0, u64::MAX));
-        Self { nodes, by_tag, extras: None, buckets, free: 0, pushes: 0, claims: 0 }
+        let (nodes, by_tag, by_source, varied, free, pushes, claims) = Default::default();
+        let (arrivals, buckets) = (List::EMPTY, Buckets::new(0, u64::MAX));
+        Self { nodes, by_tag, by_source, arrivals, varied, buckets, free, pushes, claims }
     }
 
     /// Makes room for one message.
@@ -45,7 +69,7 @@ impl<M: Default> Unexpected<M> {
         if self.free < self.nodes.len() {
             return Ok(());
         }
-        self.rebuild(doubled(self.nodes.len()), self.buckets.hashed, self.extras.is_some())
+        self.rebuild(doubled(self.nodes.len()), self.buckets.hashed, self.varied)
     }
 
     /// Queues the message that `fill` writes over an old one, and returns its index. `None` if there
@@ -57,30 +81,32 @@ impl<M: Default> Unexpected<M> {
         source: Source,
         fill: impl FnOnce(&mut M) -> Option<()>,
     ) -> Option<usize> {
-        let index = self.free;
-        let node = self.nodes.get_mut(index)?;
+        let list = self.by_tag.get_mut(self.buckets.of(tag, ANY_SOURCE))?;
+        let (index, nodes) = (self.free as u32, &mut self.nodes[..]);
+        let node = nodes.get_mut(index as usize)?;
         fill(&mut node.message)?;
         self.free = std::mem::replace(&mut node.order, self.pushes) as usize;
         (node.tag, node.source) = (tag, source);
         self.pushes = self.pushes.wrapping_add(1);
-        self.link(index, tag, source);
-        Some(index)
+        list.push(nodes, index);
+        if self.varied {
+            std::hint::cold_path();
+            self.link_varied(index);
+        }
+        Some(index as usize)
     }
 
-    #[inline(always)]
-    fn link(&mut self, index: usize, tag: u64, source: Source) {
-        self.by_tag.push(self.buckets.head(tag, ANY_SOURCE), index);
-        if let Some(Extras { arrivals, by_source }) = &mut self.extras {
-            std::hint::cold_path();
-            arrivals.push(self.nodes.len(), index);
-            by_source.push(self.buckets.head(tag, source), index);
-        }
+    #[inline(never)]
+    fn link_varied(&mut self, index: u32) -> Option<()> {
+        let &Node { tag, source, .. } = self.nodes.get(index as usize)?;
+        self.arrivals.push(&mut self.nodes, index);
+        self.by_source.get_mut(self.buckets.of(tag, source))?.push(&mut self.nodes, index)
     }
 
     /// Whether [`Self::find`] has the list that suits a selector.
     #[inline(always)]
     pub(super) fn serves(&self, Selector { ignore, source, .. }: Selector) -> bool {
-        ignore & self.buckets.hashed == 0 && source == ANY_SOURCE || self.extras.is_some()
+        ignore & self.buckets.hashed == 0 && source == ANY_SOURCE || self.varied
     }
 
     #[inline(always)]
@@ -88,23 +114,48 @@ impl<M: Default> Unexpected<M> {
         self.pushes == self.claims
     }
 
-    /// The earliest message that a receive takes: its index, its source and itself. The matcher must
-    /// have learnt the selector.
+    /// The index of the earliest message that a receive takes. The matcher must have learnt the selector.
     #[inline(always)]
-    pub fn find(&self, selector: Selector) -> Option<(usize, Source, &M)> {
-        let Selector { tag, ignore, source } = selector;
-        let (lists, head) = match &self.extras {
-            Some(extras) if ignore & self.buckets.hashed != 0 => {
-                (&extras.arrivals, self.nodes.len())
-            }
-            Some(extras) if source != ANY_SOURCE => {
-                (&extras.by_source, self.buckets.head(tag, source))
-            }
-            _ => (&self.by_tag, self.buckets.head(tag, ANY_SOURCE)),
+    pub fn find(&self, selector: Selector) -> Option<usize> {
+        let (Selector { tag, ignore, source }, nodes) = (selector, &self.nodes[..]);
+        let wanted = |node: &Node<M>| selector.matches(node.tag, node.source);
+        let found = match source {
+            _ if ignore & self.buckets.hashed != 0 => self.arrivals.find(nodes, wanted),
+            ANY_SOURCE => self.by_tag.get(self.buckets.of(tag, source))?.find(nodes, wanted),
+            _ => self.by_source.get(self.buckets.of(tag, source))?.find(nodes, wanted),
         };
-        let (index, node) =
-            lists.find(head, &self.nodes, |node| selector.matches(node.tag, node.source))?;
-        Some((index, node.source, &node.message))
+        found.map(|(index, _)| index as usize)
+    }
+
+    /// Releases the earliest message that a receive takes, if there is one, and gives it. `None` if it
+    /// is not `wanted`, which is also told its source, and stays.
+    #[inline(always)]
+    pub fn take_if(
+        &mut self,
+        selector: Selector,
+        wanted: impl FnOnce(Source, &M) -> bool,
+    ) -> Option<Option<&M>> {
+        if self.varied {
+            std::hint::cold_path();
+            let Some(index) = self.find(selector) else { return Some(None) };
+            let node = self.nodes.get(index)?;
+            if !wanted(node.source, &node.message) {
+                return None;
+            }
+            self.claim(index);
+            return self.release(index).map(Some);
+        }
+        let list = self.by_tag.get_mut(self.buckets.of(selector.tag, ANY_SOURCE))?;
+        let picks = |node: &Node<M>| selector.matches_tag(node.tag);
+        let taken = list.take_if(
+            &mut self.nodes,
+            picks,
+            #[inline(always)]
+            |node| wanted(node.source, &node.message),
+        )?;
+        let Some((index, node)) = taken else { return Some(None) };
+        self.claims = self.claims.wrapping_add(1);
+        Some(Some(node.release(index as usize, &mut self.free)))
     }
 
     pub fn get(&mut self, index: usize) -> (Source, &mut M) {
@@ -113,22 +164,23 @@ impl<M: Default> Unexpected<M> {
     }
 
     /// Takes a message out of the queue, so that no receive finds it.
-    #[inline(always)]
-    pub fn claim(&mut self, index: usize) {
+    #[inline(never)]
+    pub fn claim(&mut self, index: usize) -> Option<()> {
+        let nodes = &mut self.nodes[..];
+        let (&Node { tag, source, .. }, index) = (nodes.get(index)?, index as u32);
         self.claims = self.claims.wrapping_add(1);
-        self.by_tag.remove(index);
-        if let Some(Extras { arrivals, by_source }) = &mut self.extras {
-            std::hint::cold_path();
-            arrivals.remove(index);
-            by_source.remove(index);
+        self.by_tag.get_mut(self.buckets.of(tag, ANY_SOURCE))?.remove(nodes, index);
+        if self.varied {
+            self.arrivals.remove(nodes, index);
+            self.by_source.get_mut(self.buckets.of(tag, source))?.remove(nodes, index);
         }
+        Some(())
     }
 
     /// Frees the node of a claimed message.
     #[inline(always)]
-    pub fn release(&mut self, index: usize) {
-        let Some(node) = self.nodes.get_mut(index) else { return };
-        (node.source, node.order) = (ANY_SOURCE, std::mem::replace(&mut self.free, index) as u64);
+    pub fn release(&mut self, index: usize) -> Option<&M> {
+        Some(self.nodes.get_mut(index)?.release(index, &mut self.free))
     }
 
     /// The source of each message, claimed or not.
@@ -141,35 +193,32 @@ impl<M: Default> Unexpected<M> {
         self.buckets.hashed
     }
 
-    pub(super) fn rehash(&mut self, hashed: u64, extras: bool) -> Result<(), TryReserveError> {
-        self.rebuild(self.nodes.len(), hashed, extras || self.extras.is_some())
+    pub(super) fn rehash(&mut self, hashed: u64, varied: bool) -> Result<(), TryReserveError> {
+        self.rebuild(self.nodes.len(), hashed, varied || self.varied)
     }
 
     #[cold]
-    fn rebuild(&mut self, items: usize, hashed: u64, extras: bool) -> Result<(), TryReserveError> {
-        let (before, mut waiting) = (self.nodes.len(), Vec::new());
-        waiting.try_reserve_exact(before)?;
-        waiting.extend(
-            (before..before + self.buckets.count()).flat_map(|head| self.by_tag.iter(head, before)),
-        );
-        waiting.sort_unstable_by_key(|&index| self.nodes[index].order);
-        let buckets = Buckets::new(items, hashed);
-        let (by_tag, rings) =
-            (Rings::new(items, buckets.count())?, |heads| Rings::new(items, heads));
-        let extras = if extras {
-            Some(Extras { arrivals: rings(1)?, by_source: rings(buckets.count())? })
-        } else {
-            None
-        };
+    fn rebuild(&mut self, items: usize, hashed: u64, varied: bool) -> Result<(), TryReserveError> {
+        let (mut waiting, buckets) = (Vec::new(), Buckets::new(items, hashed));
+        waiting.try_reserve_exact(self.nodes.len())?;
+        waiting.extend(self.by_tag.iter().flat_map(|list| list.iter(&self.nodes)));
+        waiting.sort_unstable_by_key(|&index| self.nodes[index as usize].order);
+        let by_tag = List::many(buckets.count())?;
+        let by_source = List::many(if varied { buckets.count() } else { 0 })?;
         // The free list ends at the old length, which is where the new nodes carry it on.
         extend_to(&mut self.nodes, items, |at| Node {
             source: ANY_SOURCE,
             order: at as u64 + 1,
             ..Node::default()
         })?;
-        (self.by_tag, self.extras, self.buckets) = (by_tag, extras, buckets);
+        (self.by_tag, self.by_source, self.arrivals) = (by_tag, by_source, List::EMPTY);
+        (self.varied, self.buckets) = (varied, buckets);
         for index in waiting {
-            self.link(index, self.nodes[index].tag, self.nodes[index].source);
+            let list = buckets.of(self.nodes[index as usize].tag, ANY_SOURCE);
+            self.by_tag[list].push(&mut self.nodes, index);
+            if varied {
+                self.link_varied(index);
+            }
         }
         Ok(())
     }

@@ -65,7 +65,7 @@ impl Envelope {
 
 /// A range of a peer's memory. An atomic counts its length in elements, and the rest in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[repr(C, packed)]
 pub struct RemoteIov {
     pub address: u64,
     pub len: u64,
@@ -90,8 +90,8 @@ pub struct AtomicCode {
 }
 
 /// A packet, less its payload. An `id` is chosen by whoever starts the exchange.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Packet {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packet<'a> {
     /// A whole message.
     Eager(Envelope),
     Segment {
@@ -103,7 +103,7 @@ pub enum Packet {
     Rendezvous {
         envelope: Envelope,
         id: u64,
-        buffers: RemoteIovs,
+        buffers: &'a [RemoteIov],
     },
     /// A message that follows in segments after `GoAhead`, or never after `Done`.
     Announce {
@@ -121,7 +121,7 @@ pub enum Packet {
     Atomic {
         id: u64,
         code: AtomicCode,
-        targets: RemoteIovs,
+        targets: &'a [RemoteIov],
     },
     /// `status` is zero or a negative error number. The payload is the fetched values.
     AtomicReply {
@@ -137,8 +137,8 @@ pub enum Packet {
     Throttle(bool),
 }
 
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, packed)]
 struct Header {
     version: u8,
     kind: u8,
@@ -174,20 +174,13 @@ struct ReplyHead {
 
 /// The header of a whole message between two rustverbs peers. The payload fills the packet.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
+#[repr(C, packed)]
 pub struct ShortHeader {
     flags: u32,
     /// The receiver's number for the connection.
     pub index: u32,
-    pub tag: u64,
-    pub data: u64,
-}
-
-impl From<[u8; SHORT_HEADER_LEN]> for ShortHeader {
-    #[inline(always)]
-    fn from(bytes: [u8; SHORT_HEADER_LEN]) -> Self {
-        zerocopy::transmute!(bytes)
-    }
+    tag: u64,
+    data: u64,
 }
 
 impl ShortHeader {
@@ -201,21 +194,26 @@ impl ShortHeader {
 
     /// `flag::TAGGED` or `flag::MSG`, if it is such a header.
     #[inline(always)]
-    pub fn kind(&self) -> Option<u32> {
+    fn kind(&self) -> Option<u32> {
         let kind = (self.flags ^ Self::MARK) & !(flag::DATA | flag::ACKNOWLEDGE);
         matches!(kind, flag::TAGGED | flag::MSG).then_some(kind)
     }
 
-    /// The envelope of a message of `len` bytes, if it is of `kind` and wants no acknowledgement.
+    /// Whether it is of `kind`, and wants no acknowledgement.
     #[inline(always)]
-    pub fn envelope_of(&self, kind: u32, len: usize) -> Option<Envelope> {
-        (self.flags & !flag::DATA == Self::MARK | kind).then(|| self.envelope(kind, len))
+    pub fn is_plain(&self, kind: u32) -> bool {
+        self.flags & !flag::DATA == Self::MARK | kind
+    }
+
+    /// The envelope of a message of `len` bytes that is known to be of `kind`.
+    #[inline(always)]
+    pub fn envelope(&self, kind: u32, len: usize) -> Envelope {
+        Envelope { flags: self.flags ^ Self::MARK, tag: self.tag_of(kind), data: self.data, len }
     }
 
     #[inline(always)]
-    fn envelope(&self, kind: u32, len: usize) -> Envelope {
-        let tag = if kind == flag::TAGGED { self.tag } else { 0 };
-        Envelope { flags: self.flags ^ Self::MARK, tag, data: self.data, len }
+    pub fn tag_of(&self, kind: u32) -> u64 {
+        if kind == flag::TAGGED { self.tag } else { 0 }
     }
 }
 
@@ -227,7 +225,7 @@ fn op_of(class: Class) -> u8 {
     }
 }
 
-fn padded(buffers: &RemoteIovs) -> [RemoteIov; IOV_LIMIT] {
+fn padded(buffers: &[RemoteIov]) -> [RemoteIov; IOV_LIMIT] {
     std::array::from_fn(|at| buffers.get(at).copied().unwrap_or_else(RemoteIov::new_zeroed))
 }
 
@@ -262,16 +260,31 @@ impl Header {
     }
 }
 
-impl Packet {
+/// The first `count` ranges in `bytes`.
+#[inline(always)]
+fn ranges(bytes: &[u8], count: u64) -> Option<&[RemoteIov]> {
+    let count = usize::try_from(count).ok().filter(|&count| count <= IOV_LIMIT)?;
+    Some(<[RemoteIov]>::ref_from_prefix_with_elems(bytes, count).ok()?.0)
+}
+
+/// The receiver's number for the connection, if `bytes` are a packet and its sender is honest.
+#[inline(always)]
+pub fn claimed_index(bytes: &[u8]) -> Option<u32> {
+    let (header, _) = Header::ref_from_prefix(bytes).ok()?;
+    let short = || ShortHeader::read_from_prefix(bytes).ok().map(|(short, _)| short.index);
+    if header.version == CONTROL_VERSION { Some(header.index as u32) } else { short() }
+}
+
+impl<'a> Packet<'a> {
     /// The packet in `bytes` and its payload, or `None` if they break the format.
     #[inline(always)]
-    pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+    pub fn parse(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         if *bytes.first()? != CONTROL_VERSION {
             let (header, payload) = ShortHeader::read_from_prefix(bytes).ok()?;
             let envelope = header.envelope(header.kind()?, payload.len());
             return Some((Self::Eager(envelope), payload));
         }
-        let (header, body) = Header::read_from_prefix(bytes).ok()?;
+        let (header, body) = Header::ref_from_prefix(bytes).ok()?;
         let (id, len) = (header.id, usize::try_from(header.len).ok());
         let bare = |packet| Some((packet, &body[..0]));
         match header.kind {
@@ -288,21 +301,15 @@ impl Packet {
                     kind::RENDEZVOUS => BufferList::read_from_prefix(body).ok()?.0.count.into(),
                     _ => header.control,
                 };
-                let (mut buffers, mut rest, mut total) = (RemoteIovs::new(), body, 0_u64);
-                for _ in 0..count {
-                    let one;
-                    (one, rest) = RemoteIov::read_from_prefix(rest).ok()?;
-                    buffers.try_push(one).ok()?;
-                    total = total.checked_add(one.len)?;
-                }
+                let buffers = ranges(body, count)?;
+                let total = buffers.iter().try_fold(0_u64, |sum, one| sum.checked_add(one.len))?;
                 let envelope = header.envelope().filter(|_| total == header.len)?;
                 bare(Self::Rendezvous { envelope, id, buffers })
             }
             kind::ATOMIC => {
                 let [datatype, op, count, ..] = header.tag;
-                let (all, operands) =
-                    <[RemoteIov; IOV_LIMIT]>::read_from_prefix(body.get(..len?)?).ok()?;
-                let targets = all.get(..count.into())?.try_into().ok()?;
+                let (all, operands) = body.get(..len?)?.split_at_checked(TARGETS_LEN)?;
+                let targets = ranges(all, count.into())?;
                 let code = AtomicCode { class: header.class()?, datatype, op };
                 Some((Self::Atomic { id, code, targets }, operands))
             }
@@ -351,17 +358,17 @@ impl Packet {
                 control: position as u64,
                 ..of(kind::SEGMENT, id).with(envelope)
             },
-            Self::Rendezvous { ref envelope, id, ref buffers } if to.native => {
+            Self::Rendezvous { ref envelope, id, buffers } if to.native => {
                 put(buffers.as_bytes());
                 let control = buffers.len() as u64;
                 Header { control, ..of(kind::SHORT_RENDEZVOUS, id).with(envelope) }
             }
-            Self::Rendezvous { ref envelope, id, ref buffers } => {
+            Self::Rendezvous { ref envelope, id, buffers } => {
                 let count = buffers.len() as u8;
                 put(BufferList { buffers: padded(buffers), count, _padding: [0; 7] }.as_bytes());
                 of(kind::RENDEZVOUS, id).with(envelope)
             }
-            Self::Atomic { id, code, ref targets } => {
+            Self::Atomic { id, code, targets } => {
                 put(padded(targets).as_bytes());
                 Header {
                     op: op_of(code.class),

@@ -16,18 +16,24 @@ fn word(bytes: &[u8], at: usize) -> u64 {
     u64::read_from_bytes(&bytes[at..at + 8]).unwrap()
 }
 
+fn ranges_for(payload: &[u8]) -> [RemoteIov; 2] {
+    [0, payload.len() as u64].map(|len| RemoteIov { address: !len, len, key: 9 })
+}
+
 /// One packet of each type, with its payload.
-fn samples(flags: u32, tag: u64, id: u64, payload: &[u8]) -> Vec<(Packet, &[u8])> {
+fn samples<'a>(
+    (flags, tag, id): (u32, u64, u64),
+    buffers: &'a [RemoteIov],
+    payload: &'a [u8],
+) -> Vec<(Packet<'a>, &'a [u8])> {
     let tag = if flags & flag::TAGGED != 0 { tag } else { 0 };
     let data = if flags & flag::DATA != 0 { !tag } else { 0 };
     let envelope = Envelope { flags, tag, data, len: payload.len() };
-    let one = RemoteIov { address: id, len: payload.len() as u64, key: 9 };
-    let buffers: RemoteIovs = [RemoteIov { len: 0, ..one }, one].into_iter().collect();
     let code = AtomicCode { class: Class::Compare, datatype: 7, op: 12 };
     vec![
         (Packet::Eager(envelope), payload),
         (Packet::Segment { envelope, id, position: Position::Middle }, payload),
-        (Packet::Atomic { id, code, targets: buffers.clone() }, payload),
+        (Packet::Atomic { id, code, targets: buffers }, payload),
         (Packet::AtomicReply { id, class: Class::Fetch, status: -13 }, payload),
         (Packet::Rendezvous { envelope, id, buffers }, &[]),
         (Packet::Announce { envelope, id }, &[]),
@@ -65,7 +71,7 @@ fn only_a_native_peer_gets_the_short_header() {
 #[test]
 fn a_buffer_list_must_add_up_to_its_message() {
     for lens in [[1, 2], [u64::MAX, 5]] {
-        let buffers = lens.iter().map(|&len| RemoteIov { address: 0, len, key: 0 }).collect();
+        let buffers = &lens.map(|len| RemoteIov { address: 0, len, key: 0 });
         let envelope = Envelope { flags: flag::MSG, len: 4, ..Envelope::default() };
         let packet = bytes(&Packet::Rendezvous { envelope, id: 0, buffers }, STOCK, b"");
         assert_eq!(Packet::parse(&packet), None);
@@ -82,17 +88,19 @@ proptest! {
     ) {
         let kind = if tagged { flag::TAGGED } else { flag::MSG };
         let flags = kind | extra & (flag::DATA | flag::ACKNOWLEDGE);
-        for (packet, payload) in samples(flags, tag, id, &payload) {
+        for (packet, payload) in samples((flags, tag, id), &ranges_for(&payload), &payload) {
             for to in [STOCK, NATIVE] {
                 let whole = bytes(&packet, to, payload);
-                prop_assert_eq!(Packet::parse(&whole), Some((packet.clone(), payload)));
+                prop_assert_eq!(Packet::parse(&whole), Some((packet, payload)));
+                let block = [&whole[..], &[0; HEADER_LEN]].concat();
+                prop_assert_eq!(claimed_index(&block), Some(to.index));
             }
         }
     }
 
     #[test]
     fn a_cut_packet_is_refused(cut in 1..200_usize) {
-        for (packet, payload) in samples(flag::TAGGED, 1, 2, b"payload") {
+        for (packet, payload) in samples((flag::TAGGED, 1, 2), &ranges_for(b"payload"), b"payload") {
             let whole = bytes(&packet, STOCK, payload);
             prop_assert_eq!(Packet::parse(&whole[..whole.len().saturating_sub(cut)]), None);
         }
@@ -100,7 +108,7 @@ proptest! {
 
     #[test]
     fn a_damaged_message_never_claims_more_than_it_has(damage in vec(any::<(u8, u8)>(), 1..4)) {
-        for (packet, payload) in samples(flag::TAGGED, 1, 2, b"payload") {
+        for (packet, payload) in samples((flag::TAGGED, 1, 2), &ranges_for(b"payload"), b"payload") {
             let mut whole = bytes(&packet, STOCK, payload);
             let len = whole.len();
             damage.iter().for_each(|&(at, byte)| whole[usize::from(at) % len] = byte);
