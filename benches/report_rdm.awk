@@ -29,23 +29,20 @@ function growth_row(name, job, few, many, growth,    small, large) {
 	      verdict(median("rustverbs", large) <= growth * median("rustverbs", small)) " |"
 }
 
-function tagged_scale(    peers, bytes) {
-	peers = median("rustverbs", "most-peers")
+function tagged_scale(    bytes) {
 	table("An RDM endpoint with many peers or tags, simulated NIC",
 	      "instructions a message within 10%; time and memory linear; at most 100 bytes for an address",
 	      "Measure | Count | rustverbs | Result")
-	growth_row("instructions, connected peers", "own/tagged-peers", 10, peers, 1.1)
+	growth_row("instructions at the one endpoint, connected peers", "own/tagged-peers", 10, 10000, 1.1)
 	growth_row("instructions, posted receives", "own/tagged-deep", 1, 100000, 1.1)
 	growth_row("instructions, unexpected messages", "own/tagged-backlog", 1, 100000, 1.1)
-	growth_row("set-up ns, each peer", "setup-ns/tagged-peers", peers / 10, peers, 2)
-	growth_row("heap bytes, each peer", "heap/tagged-peers", peers / 10, peers, 2)
-	bytes = median("rustverbs", "address-resident/tagged-peers/domain/100000")
+	growth_row("set-up ns, each peer", "setup-ns/tagged-peers", 1000, 10000, 2)
+	growth_row("heap bytes, both ends of each connection", "heap/tagged-peers", 1000, 10000, 2)
+	bytes = median("rustverbs", "address-resident/tagged-single/domain/100000")
 	print "| resident bytes, each address that is only in the AV", 100000, number(bytes), verdict(bytes <= 100) " |"
-	if (peers < 10000)
-		print "\nThe limit on open files allowed " peers " peers; 10,000 need `ulimit -n 200000`."
 }
 
-function kib(who, metric) { return median(who, metric "/tagged-peers/domain/16") / 1024 }
+function kib(who, metric) { return median(who, metric "/tagged-single/domain/16") / 1024 }
 
 function memory_row(name, metric, limit) {
 	print "| " name, number(kib("rustverbs", metric)), number(kib("ucx", metric)), number(kib("rustverbs+rxm", metric)),

@@ -41,7 +41,7 @@ count() {
 	local dumps=$profiles/$1 dump job
 	# valgrind has no userfaultfd for stock's cache, and says so at length.
 	local tool=(env FI_MR_CACHE_MONITOR=disabled valgrind -q --tool=callgrind --fair-sched=yes --instr-atstart=no
-		--max-threads="${threads:-500}" --compress-strings=no --callgrind-out-file="$dumps/dump")
+		--compress-strings=no --callgrind-out-file="$dumps/dump")
 	mkdir -p "$dumps"
 	bench_as "$1" instructions "${@:2}"
 	for dump in "$dumps"/dump.*; do
@@ -71,19 +71,13 @@ section_tagged() { BENCH_RUNS=1 interleave 1 "${rdm_stacks[*]}" count "${seven_w
 section_quick-tagged() { count rustverbs "${seven_workloads[@]}"; }
 
 section_tagged-scale() {
-	local peers threads
-	# Each peer is an endpoint of this process, with a thread and descriptors of its own.
-	ulimit -n 200000 2>/dev/null || ulimit -n "$(ulimit -Hn)"
-	peers=$(($(ulimit -n) >= 200000 ? 10000 : $(ulimit -n) / 20))
-	threads=$((peers + 100))
-	echo "rustverbs most-peers $peers"
-	count rustverbs tagged-peers/domain/{10,"$peers"} tagged-{deep,backlog}/domain/{1,100000}
-	interleave 3 rustverbs bench_as endpoints "tagged-peers/domain/$((peers / 10))"
-	interleave 3 rustverbs bench_as endpoints "tagged-peers/domain/$peers"
-	bench_as rustverbs addresses tagged-peers/domain/100000
+	count rustverbs tagged-peers/domain/{10,10000} tagged-{deep,backlog}/domain/{1,100000}
+	interleave 3 rustverbs bench_as peers tagged-peers/domain/1000
+	interleave 3 rustverbs bench_as peers tagged-peers/domain/10000
+	bench_as rustverbs addresses tagged-single/domain/100000
 }
 
-section_memory() { BENCH_RUNS=1 interleave 1 "${rdm_stacks[*]}" bench_as endpoints tagged-peers/domain/16; }
+section_memory() { BENCH_RUNS=1 interleave 1 "${rdm_stacks[*]}" bench_as endpoints tagged-single/domain/16; }
 
 section_copies() { interleave 7 rustverbs bench_as copies tagged-unregistered/domain/{65536,262144,1048576}; }
 

@@ -27,8 +27,8 @@ struct workload {
 	bool unexpected;
 	/* The buffers are in regions that the peer may read. */
 	bool readable;
-	/* Each round goes the other way from the one before. */
-	bool alternates;
+	/* The rounds are between one endpoint and each of its peers in turn, first one way and then back. */
+	bool crowd;
 	/* What the job's number counts, and its default. */
 	enum { PEERS, BYTES, IDLE_RECEIVES, IDLE_MESSAGES } counted;
 	unsigned number;
@@ -62,7 +62,8 @@ measure count_instructions, time_messages, count_device_work, time_threads, weig
 	weigh_endpoints, weigh_addresses, time_copies;
 
 /* Absent beside UCX, whose own libibverbs cannot share a process with the system's libfabric. */
-extern const struct interface libfabric __attribute__((weak)), raw_verbs __attribute__((weak));
+extern const struct interface libfabric __attribute__((weak)), raw_verbs __attribute__((weak)),
+	crowd_rounds __attribute__((weak));
 __attribute__((weak)) measure time_getinfo, time_registration;
 
 /* Sleeps while instructions are counted, so that the device is done before the next read. */

@@ -1,5 +1,4 @@
 /* Opens a link through libfabric, with the same calls for every provider. */
-#include <netinet/in.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <stdlib.h>
@@ -14,19 +13,12 @@ struct datagram_address {
 	uint8_t rest[12];
 };
 
-/* What the endpoints at one end of a link are bound to. */
-struct side {
-	struct fid_cq *transmit_cq, *receive_cq;
-	struct fid_ep *shared;
-	struct fid_av *av;
-};
-
 static struct fi_info *offer;
 static struct fid_fabric *fabric;
 static struct fid_domain *domain;
 static struct fid_eq *eq;
 
-static struct fi_info *query(const struct job *job, const struct sockaddr_in *destination)
+struct fi_info *find_route(const struct job *job, const struct sockaddr_in *destination)
 {
 	const struct workload *workload = &job->workload;
 	struct fi_info *hints = fi_allocinfo(), *info;
@@ -49,7 +41,7 @@ static struct fi_info *query(const struct job *job, const struct sockaddr_in *de
 
 struct fi_info *find_provider(const struct job *job)
 {
-	return query(job, NULL);
+	return find_route(job, NULL);
 }
 
 void open_domain(const struct job *job)
@@ -60,7 +52,7 @@ void open_domain(const struct job *job)
 	MUST(fi_eq_open(fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &eq, NULL));
 }
 
-static struct side open_side(const struct workload *workload, struct fid_av *av)
+struct side open_side(const struct workload *workload, struct fid_av *av)
 {
 	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_DATA };
 	struct side side = { .av = av };
@@ -72,7 +64,7 @@ static struct side open_side(const struct workload *workload, struct fid_av *av)
 	return side;
 }
 
-static struct fid_ep *open_endpoint(const struct side *side, struct fi_info *info)
+struct fid_ep *open_endpoint(const struct side *side, struct fi_info *info)
 {
 	struct fid_ep *ep;
 
@@ -91,7 +83,7 @@ static struct fid_ep *open_endpoint(const struct side *side, struct fi_info *inf
 	return ep;
 }
 
-static struct fi_info *await_event(uint32_t wanted)
+struct fi_info *await_event(uint32_t wanted, void *data, size_t size)
 {
 	union {
 		struct fi_eq_cm_entry entry;
@@ -102,6 +94,8 @@ static struct fi_info *await_event(uint32_t wanted)
 	MUST(fi_eq_sread(eq, &type, &event, sizeof(event), 60000, 0));
 	if (type != wanted)
 		fail("an unexpected connection event", FI_EOTHER);
+	if (size)
+		memcpy(data, event.entry.data, size);
 	return event.entry.info;
 }
 
@@ -126,18 +120,18 @@ static void connect_all(struct link *link, const struct job *job, const struct s
 	MUST(fi_listen(listener));
 	MUST(fi_getname(&listener->fid, &address, &length));
 
-	struct fi_info *route = query(job, &address);
+	struct fi_info *route = find_route(job, &address);
 
 	for (unsigned i = 0; i < link->sender_count; i++) {
 		link->senders[i] = open_endpoint(sending, route);
 		MUST(fi_connect(link->senders[i], route->dest_addr, NULL, 0));
 
-		struct fi_info *request = await_event(FI_CONNREQ);
+		struct fi_info *request = await_event(FI_CONNREQ, NULL, 0);
 
 		link->receiver = open_endpoint(receiving, request);
 		MUST(fi_accept(link->receiver, NULL, 0));
-		await_event(FI_CONNECTED);
-		await_event(FI_CONNECTED);
+		await_event(FI_CONNECTED, NULL, 0);
+		await_event(FI_CONNECTED, NULL, 0);
 		if (receiving->av)
 			insert(receiving->av, request->dest_addr);
 		fi_freeinfo(request);

@@ -29,7 +29,7 @@ static const struct workload workloads[] = {
 	{ "tagged-deep", 1, .tagged = true, .counted = IDLE_RECEIVES, .number = 1000 },
 	{ "tagged-idle", 0, .tagged = true },
 	{ "tagged-backlog", 1, .tagged = true, .unexpected = true, .counted = IDLE_MESSAGES, .number = 1000 },
-	{ "tagged-peers", 1, .tagged = true, .alternates = true },
+	{ "tagged-peers", 1, .tagged = true, .shared_receives = true, .crowd = true },
 	{ "tagged-unregistered", 1, .tagged = true, .counted = BYTES, .number = 1 << 20 },
 };
 
@@ -79,6 +79,11 @@ static struct job parse_job(const char *label)
 	return job;
 }
 
+static const struct interface *interface_of(const struct workload *workload)
+{
+	return workload->crowd ? &crowd_rounds : workload->tagged ? &tagged_rounds : &libfabric;
+}
+
 int main(int argc, char **argv)
 {
 	bool raw = argc > 1 && !strcmp(argv[1], "--raw");
@@ -93,7 +98,7 @@ int main(int argc, char **argv)
 	while (*++word) {
 		struct job job = parse_job(*word);
 
-		run(raw ? &raw_verbs : job.workload.tagged ? &tagged_rounds : &libfabric, &job);
+		run(raw ? &raw_verbs : interface_of(&job.workload), &job);
 	}
 	/* Nothing was closed, and some releases' destructors do not expect that. */
 	fflush(stdout);

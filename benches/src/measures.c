@@ -54,12 +54,12 @@ static unsigned run(const struct interface *interface, void *link, unsigned roun
 /* Enough rounds to use every connection, and to go round a default queue twice. */
 static unsigned full_cycle(const struct job *job)
 {
-	unsigned connections = job->workload.shared_receives || job->workload.tagged ? job->peers : 1;
+	unsigned connections = job->workload.shared_receives ? job->peers : 1;
 
 	if (job->bytes > 4096)
 		return (4 << 20) / job->bytes / per_round(job) + 1;
 	/* A round uses one peer in one direction. */
-	if (job->workload.alternates)
+	if (job->workload.crowd)
 		return 2 * (384 + connections);
 	return (768 + connections) / per_round(job);
 }

@@ -3,6 +3,7 @@
 #ifndef BENCH_TAGGED_H
 #define BENCH_TAGGED_H
 
+#include <netinet/in.h>
 #include <stdint.h>
 
 #include "bench.h"
@@ -20,6 +21,9 @@ void prepare_ends(const struct job *job);
 struct end *open_end(void);
 /* How `end` names `other` in a send. */
 uint64_t name_peer(struct end *end, struct end *other);
+/* The two halves of that, which only libfabric's ends have. */
+struct sockaddr_in address_of(struct end *end);
+uint64_t name_address(struct end *end, const struct sockaddr_in *address);
 /* Makes `count` names for hosts to which nothing is sent. */
 void name_strangers(struct end *end, unsigned count);
 void *register_readable(void *memory, size_t size);

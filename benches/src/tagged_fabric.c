@@ -1,5 +1,4 @@
 /* Tagged messages on an RDM endpoint of the provider that FI_PROVIDER names. */
-#include <netinet/in.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
@@ -54,7 +53,7 @@ struct end *open_end(void)
 	return end;
 }
 
-static fi_addr_t insert(struct end *end, const struct sockaddr_in *address)
+uint64_t name_address(struct end *end, const struct sockaddr_in *address)
 {
 	fi_addr_t inserted;
 
@@ -63,20 +62,27 @@ static fi_addr_t insert(struct end *end, const struct sockaddr_in *address)
 	return inserted;
 }
 
-uint64_t name_peer(struct end *end, struct end *other)
+struct sockaddr_in address_of(struct end *end)
 {
 	struct sockaddr_in address;
 	size_t length = sizeof(address);
 
-	MUST(fi_getname(&other->ep->fid, &address, &length));
-	return insert(end, &address);
+	MUST(fi_getname(&end->ep->fid, &address, &length));
+	return address;
+}
+
+uint64_t name_peer(struct end *end, struct end *other)
+{
+	struct sockaddr_in address = address_of(other);
+
+	return name_address(end, &address);
 }
 
 void name_strangers(struct end *end, unsigned count)
 {
 	for (unsigned i = 0; i < count; i++)
-		insert(end, &(struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(4711),
-						   .sin_addr = { htonl(0x7f100000 + i) } });
+		name_address(end, &(struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(4711),
+							 .sin_addr = { htonl(0x7f100000 + i) } });
 }
 
 void *register_readable(void *memory, size_t size)

@@ -23,14 +23,9 @@ void weigh_endpoints(const struct interface *interface, const struct job *job)
 	for (unsigned i = 0; i < job->peers; i++)
 		connect_ends(spokes[i] = open_end(), hubs[0]);
 	resident = resident_bytes();
-	double heap = simnic() ? heap_bytes() : 0, began = now_ns();
-
 	for (unsigned i = 0; i < job->peers; i++)
 		connect_ends(spokes[i], hubs[1]);
-	report("setup-ns", job, (now_ns() - began) / job->peers);
 	report("resident", job, (resident_bytes() - resident) / job->peers / 2);
-	if (simnic())
-		report("heap", job, (heap_bytes() - heap) / job->peers / 2);
 }
 
 void weigh_addresses(const struct interface *interface, const struct job *job)

@@ -1,29 +1,23 @@
-/* One round of a tagged workload, between a hub and each of its peers in turn. */
+/* One round of a tagged workload, from one end to another. */
 #include "tagged.h"
 
 #define IDLE_TAGS (1ULL << 32)
 
-struct spoke {
-	struct end *end;
-	struct names names;
-};
-
 struct link {
 	struct job job;
-	struct end *hub;
-	struct spoke *spokes;
-	struct buffer out, in;
-	unsigned round;
-	/* Of the round under way. */
 	struct end *from, *to;
+	/* How the first names the second. */
+	uint64_t peer;
+	struct buffer out, in;
+	/* Of the round under way. */
 	unsigned sends, receives;
 };
 
-static void send_when_possible(struct link *link, uint64_t peer, uint64_t tag)
+static void send_when_possible(struct link *link, uint64_t tag)
 {
 	bool inject = link->job.workload.send == BY_INJECT;
 
-	while (!send_tagged(link->from, peer, link->out, tag, inject)) {
+	while (!send_tagged(link->from, link->peer, link->out, tag, inject)) {
 		link->sends -= reap_sends(link->from, WINDOW);
 		link->receives -= reap_receives(link->to, WINDOW);
 	}
@@ -73,24 +67,21 @@ static void post(void *opaque)
 {
 	struct link *link = opaque;
 	const struct workload *workload = &link->job.workload;
-	bool back = workload->alternates && link->round % 2;
-	struct spoke *spoke = &link->spokes[link->round++ / 2 % link->job.peers];
 
-	link->from = back ? link->hub : spoke->end;
-	link->to = back ? spoke->end : link->hub;
 	if (!workload->unexpected)
 		post_receives(link);
 	for (unsigned i = 0; i < workload->messages; i++)
-		send_when_possible(link, back ? spoke->names.of_first : spoke->names.of_second, i);
+		send_when_possible(link, i);
 }
 
 static void pass_one(struct end *from, uint64_t peer, struct end *to)
 {
 	static char byte;
-	struct link link = { .job.workload.messages = 1, .from = from, .to = to, .out = { &byte, 1 }, .in = { &byte, 1 } };
+	struct link link = { .job.workload.messages = 1, .from = from, .to = to, .peer = peer,
+			     .out = { &byte, 1 }, .in = { &byte, 1 } };
 
 	post_receives(&link);
-	send_when_possible(&link, peer, 0);
+	send_when_possible(&link, 0);
 	reap(&link);
 }
 
@@ -114,18 +105,12 @@ static void *open_link(const struct job *job)
 {
 	struct link *link = zeroed(sizeof(*link));
 
-	*link = (struct link){ *job, open_end(), zeroed(job->peers * sizeof(struct spoke)), .out = new_buffer(job),
-			       .in = new_buffer(job) };
-	for (struct spoke *spoke = link->spokes; spoke < link->spokes + job->peers; spoke++) {
-		spoke->end = open_end();
-		spoke->names = connect_ends(spoke->end, link->hub);
-	}
-	link->from = link->spokes->end;
-	link->to = link->hub;
+	*link = (struct link){ *job, open_end(), open_end(), .out = new_buffer(job), .in = new_buffer(job) };
+	link->peer = connect_ends(link->from, link->to).of_second;
 	for (unsigned i = 0; i < job->idle_receives; i++)
-		receive_tagged(link->hub, link->in, IDLE_TAGS + i);
+		receive_tagged(link->to, link->in, IDLE_TAGS + i);
 	for (unsigned i = 0; i < job->idle_messages; i++) {
-		send_when_possible(link, link->spokes->names.of_second, IDLE_TAGS + i);
+		send_when_possible(link, IDLE_TAGS + i);
 		while (reap_receives(link->to, 1), link->sends -= reap_sends(link->from, 1))
 			continue;
 	}
