@@ -15,7 +15,7 @@ use super::operation::Operation;
 use super::payload::Spares;
 use super::peers::Peers;
 use super::queues::{Queues, WorkId};
-use super::report::Reporter;
+use super::report::{Reporter, Tickets};
 use super::sender::Supplies;
 use super::table::Table;
 use crate::base::error::{Error, Result};
@@ -65,9 +65,7 @@ pub struct Engine {
     listed: Vec<u32>,
     pub batch: [Wc; BATCH],
     pub serial: u32,
-    /// The flags that every ticket of a direction starts with.
-    pub tx_ticket: u32,
-    pub rx_ticket: u32,
+    pub tickets: Tickets,
     pub limits: Limits,
     /// The device or the shared receive queue has failed.
     pub broken: bool,
@@ -91,14 +89,13 @@ pub struct Parts {
     pub peers: Peers,
     pub inbox: Inbox,
     pub reporter: Reporter,
-    pub tickets: (u32, u32),
+    pub tickets: Tickets,
     pub limits: Limits,
 }
 
 impl Engine {
     pub fn new(domain: &Arc<Domain>, parts: Parts) -> Result<Self> {
-        let Parts { dialler, peers, inbox, reporter, tickets: (tx_ticket, rx_ticket), limits } =
-            parts;
+        let Parts { dialler, peers, inbox, reporter, tickets, limits } = parts;
         Ok(Self {
             connections: Table::new(),
             dialler,
@@ -114,8 +111,7 @@ impl Engine {
             listed: Vec::new(),
             batch: [Wc::default(); _],
             serial: 0,
-            tx_ticket,
-            rx_ticket,
+            tickets,
             limits,
             broken: false,
             passive: false,

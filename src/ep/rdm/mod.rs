@@ -43,7 +43,7 @@ pub use self::payload::Buffers;
 use self::peers::Peers;
 pub use self::post::{AtomicCall, Call};
 pub use self::receive::RecvCall;
-use self::report::{Reporter, Ticket};
+use self::report::{Reporter, Ticket, Tickets};
 pub use self::shared::Shared;
 use self::thread::Thread;
 use super::bindings::{Binding, Bindings, Direction};
@@ -218,10 +218,11 @@ impl Endpoint {
             peers: Peers::new(av),
             inbox: Inbox::new(self.info.caps & sys::FI_DIRECTED_RECV != 0, setup.min_multi_recv),
             reporter: Reporter::new(bindings, self.info.caps, fid, domain.threading)?,
-            tickets: (
-                ticket(&bindings.tx, COUNTED & !sys::FI_RECV),
-                ticket(&bindings.rx, sys::FI_RECV),
-            ),
+            tickets: Tickets {
+                send: ticket(&bindings.tx, sys::FI_SEND),
+                rma: ticket(&bindings.tx, sys::FI_READ | sys::FI_WRITE),
+                receive: ticket(&bindings.rx, sys::FI_RECV),
+            },
             limits: self.limits,
         };
         let engine = Engine::new(domain, parts)?;

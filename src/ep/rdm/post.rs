@@ -60,7 +60,8 @@ pub struct AtomicCall<'a> {
 impl Engine {
     #[inline(always)]
     fn ticket(&self, call: &Call, class: u64) -> Ticket {
-        let flags = class as u32 | self.tx_ticket;
+        let flags = class as u32
+            | if class & sys::FI_SEND != 0 { self.tickets.send } else { self.tickets.rma };
         let flags = match call.injected {
             true => flags & !Ticket::ENTRY | Ticket::INJECTED,
             false => flags | call.flags as u32 & Ticket::ENTRY,

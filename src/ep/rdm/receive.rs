@@ -27,7 +27,8 @@ impl Engine {
     #[inline(always)]
     fn receive_of(&self, call: &RecvCall, buffer: Buffer) -> Receive {
         let kind = if call.tag.is_some() { flag::TAGGED } else { flag::MSG };
-        let flags = self.rx_ticket | sys::FI_RECV as u32 | kind | call.flags as u32 & Ticket::ENTRY;
+        let flags =
+            self.tickets.receive | sys::FI_RECV as u32 | kind | call.flags as u32 & Ticket::ENTRY;
         Receive { buffer, context: call.context, flags, extra: 0 }
     }
 

@@ -69,6 +69,16 @@ impl Ticket {
     }
 }
 
+/// The flags that every ticket of a kind starts with. MPI libraries count their RMA and not their
+/// sends, which then stay on the fast paths.
+#[derive(Clone, Copy)]
+pub struct Tickets {
+    pub send: u32,
+    /// Atomics too.
+    pub rma: u32,
+    pub receive: u32,
+}
+
 /// A failure that the device did not report.
 pub fn failure(error: Error) -> Failure {
     Failure::new(error, 0)

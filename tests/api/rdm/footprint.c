@@ -152,6 +152,27 @@ RDM_TEST(steady_state_allocates_nothing_and_makes_no_system_call, .tags = SIM | 
 	_exit(0);
 }
 
+static void count_rma(struct side *side, struct fid_ep *ep)
+{
+	OK(fi_ep_bind(ep, &open_cntr(side, FI_WAIT_NONE)->fid, FI_READ | FI_WRITE));
+}
+
+/* MPICH's set-up. Nothing shows an inject's success, so nobody needs word of its delivery. */
+RDM_TEST(inject_is_one_packet_beside_a_counter_of_rma, .tags = SIM, .needs = DEV_RNR_RETRY)
+{
+	enum { MESSAGES = 20 };
+	struct pair p = connected_pair(OPTS(.tx_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE, .before_enable = count_rma));
+
+	expect_quiet();
+	uint64_t before = simnic()->calls(SIMNIC_ibv_post_send);
+
+	for (int i = 0; i < MESSAGES; i++) {
+		OK(fi_tinject(p.a->ep, filled(8, i), 8, p.a->peer, 0));
+		received(p.b, RECV(p.b, blank(8), 8), 8, i);
+	}
+	CHECK_EQ(simnic()->calls(SIMNIC_ibv_post_send) - before, MESSAGES);
+}
+
 RDM_TEST(header_is_short_between_native_peers_only)
 {
 	struct pair p = rdm_pair(DEFAULTS);

@@ -341,3 +341,21 @@ RDM_TEST(large_message_when_a_registration_fails, .tags = SIM | HEAVY)
 	}
 	simnic()->fail_nth(SIMNIC_ibv_reg_mr, 0, 0);
 }
+
+/* FI_MORE promises only that another request follows, on any endpoint. */
+RDM_TEST(post_ends_a_batch_on_a_connected_endpoint)
+{
+	struct pair p = connected_pair(DEFAULTS), other = msg_pair(DEFAULTS);
+	void *arrival = blank(8);
+
+	for (int step = 0; step < 2; step++) {
+		post_recv(other.b, 0, 8, CTX(0));
+		OK(send_with(other.a, 0, 8, NULL, FI_MORE));
+		if (step)
+			OK(fi_tinject(p.a->ep, filled(8, 1), 8, p.a->peer, 0));
+		else
+			OK(fi_trecv(p.b->ep, arrival, 8, NULL, FI_ADDR_UNSPEC, 0, 0, arrival));
+		expect_outcomes(other.b->rxcq, 0, 1);
+	}
+	received(p.b, arrival, 8, 1);
+}
