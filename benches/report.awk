@@ -185,6 +185,7 @@ END {
 		else if (section == "tagged-scale") tagged_scale()
 		else if (section == "memory") memory()
 		else if (section == "registration") registration()
+		else if (section == "thresholds") thresholds()
 		else if (section == "copies") copies()
 		else if (section == "mpi") mpi()
 		else getinfo()

@@ -71,15 +71,30 @@ function registration(    metric, size) {
 	}
 }
 
-function copies(    size, job, slower) {
+function thresholds(    i, size, change, job) {
+	split("68 16384 131072", size)
+	split("inline, or from a send buffer;one packet, or segments;segments, or registered and read", change, ";")
+	job = "ns/tagged-unregistered/domain/"
+	table("Nanoseconds a message at each threshold", "none; a threshold is too high if one more byte is clearly faster",
+	      "Choice | Bytes | At that size | One byte more")
+	for (i = 1; i in size; i++)
+		print "| " change[i], size[i], spread("rustverbs", job size[i]), spread("rustverbs", job (size[i] + 1)) " |"
+}
+
+function copies_row(buffers, workload, size,    job, slower) {
+	job = "-ns/tagged-" workload "/domain/" size
+	slower = max(median("rustverbs", "sender" job), median("rustverbs", "receiver" job))
+	print "| " buffers, size, spread("rustverbs", "sender" job), spread("rustverbs", "receiver" job), spread("rustverbs", "memcpy" job),
+	      number(8 * 1048576 / slower), verdict(slower <= 1.5 * median("rustverbs", "memcpy" job)) " |"
+}
+
+function copies(    size) {
 	table("Nanoseconds for each MiB from an unregistered buffer, simulated NIC", "at most 1.5 copies a side",
-	      "Bytes | Sender | Receiver | `memcpy` | Gbit/s that one core could fill, estimated | Result")
-	for (size = 65536; size <= 1048576; size *= 4) {
-		job = "-ns/tagged-unregistered/domain/" size
-		slower = max(median("rustverbs", "sender" job), median("rustverbs", "receiver" job))
-		print "| " size, spread("rustverbs", "sender" job), spread("rustverbs", "receiver" job), spread("rustverbs", "memcpy" job),
-		      number(8 * 1048576 / slower), verdict(slower <= 1.5 * median("rustverbs", "memcpy" job)) " |"
-	}
+	      "Buffers | Bytes | Sender | Receiver | `memcpy` | Gbit/s that one core could fill, estimated | Result")
+	for (size = 65536; size <= 1048576; size *= 4)
+		copies_row("reused", "unregistered", size)
+	for (size = 65536; size <= 1048576; size *= 4)
+		copies_row("in no cache", "cold", size)
 }
 
 function mpi(    test, size, t, s, metric) {

@@ -79,7 +79,13 @@ section_tagged-scale() {
 
 section_memory() { BENCH_RUNS=1 interleave 1 "${rdm_stacks[*]}" bench_as endpoints tagged-single/domain/16; }
 
-section_copies() { interleave 7 rustverbs bench_as copies tagged-unregistered/domain/{65536,262144,1048576}; }
+# The default device poses as Soft-RoCE, on which the larger sizes would be registered.
+section_copies() {
+	SIMNIC_PROFILE=mlx5 interleave 7 rustverbs bench_as copies tagged-{unregistered,cold}/domain/{65536,262144,1048576}
+}
+
+# The sizes on either side of each change of protocol.
+section_thresholds() { interleave 9 rustverbs bench_as time tagged-unregistered/domain/{68,69,16384,16385,131072,131073}; }
 
 section_registration() {
 	interleave 7 'rustverbs stock+uncached-1.17 stock+uncached-2.6' bench_as register single/domain

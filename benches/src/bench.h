@@ -27,6 +27,8 @@ struct workload {
 	bool unexpected;
 	/* The buffers are in regions that the peer may read. */
 	bool readable;
+	/* Each message has buffers that are in no cache. */
+	bool cold;
 	/* The rounds are between one endpoint and each of its peers in turn, first one way and then back. */
 	bool crowd;
 	/* What the job's number counts, and its default. */

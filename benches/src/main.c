@@ -31,6 +31,7 @@ static const struct workload workloads[] = {
 	{ "tagged-backlog", 1, .tagged = true, .unexpected = true, .counted = IDLE_MESSAGES, .number = 1000 },
 	{ "tagged-peers", 1, .tagged = true, .shared_receives = true, .crowd = true },
 	{ "tagged-unregistered", 1, .tagged = true, .counted = BYTES, .number = 1 << 20 },
+	{ "tagged-cold", 1, .tagged = true, .cold = true, .counted = BYTES, .number = 1 << 20 },
 };
 
 static const struct {

@@ -1,4 +1,5 @@
 /* What only RDM endpoints are measured for: their memory, and the copies of a large message. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,12 +56,26 @@ static void deliver(const struct simnic *nic)
 	nic->hold_delivery(true);
 }
 
+/* Enough to leave any processor's cache. */
+#define COLD_BYTES (512 << 20)
+
+/* The buffers of the next message: always the same two, or else two that have not been used for long. */
+static void next_buffers(const struct job *job, char *memory, struct buffer *out, struct buffer *in)
+{
+	size_t half = job->workload.cold ? COLD_BYTES / 2 : job->bytes;
+	size_t offset = out->memory ? out->memory + job->bytes - memory : 0;
+
+	*out = (struct buffer){ memory + (offset + job->bytes > half ? 0 : offset), .size = job->bytes };
+	*in = (struct buffer){ out->memory + half, .size = job->bytes };
+}
+
 /* Nanoseconds for each MiB in the sender's calls, in the receiver's, and in a memcpy of that size. */
 void time_copies(const struct interface *interface, const struct job *job)
 {
 	const struct simnic *nic = need_simnic();
 	const unsigned rounds = (16 << 20) / job->bytes + 1;
-	struct buffer out = { zeroed(job->bytes), .size = job->bytes }, in = { zeroed(job->bytes), .size = job->bytes };
+	char *memory = zeroed(job->workload.cold ? COLD_BYTES : 2 * job->bytes);
+	struct buffer out = { 0 }, in;
 	double sending[SLICES] = { 0 }, receiving[SLICES] = { 0 }, copying[SLICES] = { 0 };
 	double mebibytes = (double)rounds * job->bytes / (1 << 20);
 
@@ -73,6 +88,7 @@ void time_copies(const struct interface *interface, const struct job *job)
 		for (unsigned round = 0; round < rounds; round++) {
 			unsigned completions = 0;
 
+			next_buffers(job, memory, &out, &in);
 			TIMED(receiving[i], receive_tagged(to, in, 0));
 			TIMED(sending[i], MUST(send_tagged(from, peer, out, 0, false) - 1));
 			while (completions < 2) {
@@ -82,10 +98,15 @@ void time_copies(const struct interface *interface, const struct job *job)
 				TIMED(sending[i], completions += reap_sends(from, 1));
 			}
 		}
-		for (unsigned round = 0; round < rounds; round++)
+		for (unsigned round = 0; round < rounds; round++) {
+			next_buffers(job, memory, &out, &in);
 			TIMED(copying[i], memcpy(in.memory, out.memory, job->bytes));
+		}
 	}
 	nic->hold_delivery(false);
+	/* The pools register a few times as they grow. */
+	if (nic->calls(SIMNIC_ibv_reg_mr) >= rounds * SLICES)
+		fail("the messages were registered, not copied", EINVAL);
 	report("sender-ns", job, median(sending) / mebibytes);
 	report("receiver-ns", job, median(receiving) / mebibytes);
 	report("memcpy-ns", job, median(copying) / mebibytes);
