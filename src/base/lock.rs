@@ -10,7 +10,7 @@
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicPtr, AtomicU32, compiler_fence};
 use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -101,11 +101,41 @@ impl Threading for Level {
 
 /// Holders make system calls, but wait for no other thread or host. So it has no queue of waiters,
 /// and releasing it is a plain store, where a mutex pays a second atomic exchange on every call.
+#[repr(C)]
 pub struct Lock<T> {
+    flags: Flags,
+    value: UnsafeCell<T>,
+}
+
+#[derive(Default)]
+struct Flags {
     taken: AtomicU32,
     /// A serial data call is inside, or about to look at `taken`.
     busy: AtomicU32,
-    value: UnsafeCell<T>,
+}
+
+impl Flags {
+    #[inline(always)]
+    fn try_take(&self, threading: impl Threading, veto: u32) -> bool {
+        if threading.is_serial() {
+            self.busy.store(1, Relaxed);
+            compiler_fence(SeqCst);
+            if self.taken.load(Acquire) | veto != 0 {
+                self.release(threading);
+                return false;
+            }
+        } else if veto != 0 || self.taken.swap(1, Acquire) != 0 {
+            return false;
+        } else if !threading.locks() {
+            exclude_data_calls(&self.busy);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn release(&self, threading: impl Threading) {
+        if threading.is_serial() { &self.busy } else { &self.taken }.store(0, Release);
+    }
 }
 
 // SAFETY: a guard is exclusive, by the flags and the promise behind the threading token.
@@ -113,8 +143,7 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     pub fn new(value: T) -> Self {
-        let (taken, busy) = Default::default();
-        Self { taken, busy, value: UnsafeCell::new(value) }
+        Self { flags: Flags::default(), value: UnsafeCell::new(value) }
     }
 
     /// Not re-entrant, at any threading level.
@@ -123,7 +152,7 @@ impl<T> Lock<T> {
         loop {
             match self.try_enter(threading) {
                 Some(guard) => return guard,
-                None => wait_until_clear(&self.taken),
+                None => wait_until_clear(&self.flags.taken),
             }
         }
     }
@@ -142,19 +171,56 @@ impl<T> Lock<T> {
         threading: M,
         veto: u32,
     ) -> Option<Guard<'_, T, M>> {
-        if threading.is_serial() {
-            self.busy.store(1, Relaxed);
-            let guard = Guard { lock: self, threading };
-            compiler_fence(SeqCst);
-            return (self.taken.load(Acquire) | veto == 0).then_some(guard);
+        self.flags.try_take(threading, veto).then(|| Guard { lock: self, threading })
+    }
+}
+
+/// A way to a lock that is not known at first. Until it is opened it leads to flags that are taken
+/// for ever, so entering needs no test of its own for that.
+pub struct Door<T>(AtomicPtr<Lock<T>>);
+
+static SHUT: Flags = Flags { taken: AtomicU32::new(1), busy: AtomicU32::new(0) };
+
+impl<T: Send> Door<T> {
+    pub fn shut() -> Self {
+        Self(AtomicPtr::new(std::ptr::from_ref(&SHUT).cast_mut().cast()))
+    }
+
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        !std::ptr::addr_eq(self.0.load(Relaxed), &SHUT)
+    }
+
+    /// # Safety
+    /// Every call gives the same lock, and that stays where it is for as long as the door is used.
+    pub unsafe fn open(&self, lock: &Lock<T>) {
+        self.0.store(std::ptr::from_ref(lock).cast_mut(), Release);
+    }
+
+    /// See [`Lock::try_enter_unless`].
+    #[inline(always)]
+    pub fn try_enter_unless<M: Threading>(
+        &self,
+        threading: M,
+        veto: u32,
+    ) -> Option<Guard<'_, T, M>> {
+        let lock = self.0.load(Acquire);
+        // SAFETY: a lock starts with its flags, and those that can be taken are a live lock's.
+        unsafe {
+            let taken = (*lock.cast::<Flags>()).try_take(threading, veto);
+            taken.then(|| Guard { lock: &*lock, threading })
         }
-        if veto != 0 || self.taken.swap(1, Acquire) != 0 {
-            return None;
-        }
-        if !threading.locks() {
-            exclude_data_calls(&self.busy);
-        }
-        Some(Guard { lock: self, threading })
+    }
+
+    /// Drops `guard`, but finds its lock anew, so that a caller need keep only the door in a register.
+    ///
+    /// # Safety
+    /// The guard is from this door.
+    #[inline(always)]
+    pub unsafe fn leave<M: Threading>(&self, guard: Guard<'_, T, M>) {
+        let threading = std::mem::ManuallyDrop::new(guard).threading;
+        // SAFETY: the door is open, and still leads to the guard's lock.
+        unsafe { &*self.0.load(Relaxed) }.flags.release(threading);
     }
 }
 
@@ -212,8 +278,7 @@ impl<T, M: Threading> DerefMut for Guard<'_, T, M> {
 impl<T, M: Threading> Drop for Guard<'_, T, M> {
     #[inline(always)]
     fn drop(&mut self) {
-        let Lock { taken, busy, .. } = self.lock;
-        if self.threading.is_serial() { busy } else { taken }.store(0, Release);
+        self.lock.flags.release(self.threading);
     }
 }
 

@@ -103,8 +103,12 @@ impl SharedReceive {
         if self.domain.monitor.failed() || self.queue.srq.has_failed() {
             return None;
         }
-        let posted = queue.try_post::<DGRAM>(buffer, context, flags)?;
-        Some(posted.map_or_else(|(status, _)| status, |()| Status::OK))
+        let status = queue.try_post::<DGRAM>(buffer, context, flags)?;
+        if !status.is_ok() {
+            std::hint::cold_path();
+            queue.retract();
+        }
+        Some(status)
     }
 
     pub fn require_working(&self) -> Result<()> {

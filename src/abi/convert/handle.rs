@@ -2,7 +2,10 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use super::pointers::argument;
 use crate::base::error::{Error, Result};
@@ -62,6 +65,25 @@ pub fn try_publish<T: Object>(
 pub unsafe fn object<'a, T: Object>(fid: *mut T::Fid) -> &'a T {
     // SAFETY: the C structure is the first field of a live `Handle<T>`.
     unsafe { &(*fid.cast::<Handle<T>>()).object }
+}
+
+/// A borrowed `Arc`, passed as the very pointer that it holds. Neither `&Arc<T>` nor `&T` is that,
+/// so a fast path would keep a second register to hand one of those on.
+#[repr(transparent)]
+pub struct Lent<'a, T>(ManuallyDrop<Arc<T>>, PhantomData<&'a Arc<T>>);
+
+impl<'a, T> Lent<'a, T> {
+    #[inline(always)]
+    pub fn new(shared: &'a Arc<T>) -> Self {
+        // SAFETY: the copy is never dropped, and `shared` outlives it.
+        Self(ManuallyDrop::new(unsafe { std::ptr::read(shared) }), PhantomData)
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> &'a T {
+        // SAFETY: the `Arc` is borrowed for `'a`.
+        unsafe { &*Arc::as_ptr(&self.0) }
+    }
 }
 
 /// The handle that a call is made on, which is of the type that the slot's table belongs to.

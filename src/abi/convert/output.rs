@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use crate::ffi::sys;
-use crate::object::cq::output::{Naming, Output};
+use crate::object::cq::output::{Naming, Output, Parked};
 use crate::transport::completion::Completion;
 
 /// One of the `fi_cq_*entry` structures.
@@ -113,6 +113,21 @@ impl<F: Format, N: Names> Output for Buffers<F, N> {
     #[inline(always)]
     fn written(&self) -> usize {
         self.written
+    }
+
+    #[inline(always)]
+    fn parked_during<T>(&mut self, [entry, name]: &mut Parked, call: impl FnOnce() -> T) -> T {
+        let named = N::NAMING != Naming::Nothing;
+        *entry = self.entry as usize;
+        if named {
+            *name = self.name as usize;
+        }
+        let result = call();
+        self.entry = *entry as _;
+        if named {
+            self.name = *name as _;
+        }
+        result
     }
 
     #[inline(always)]

@@ -1,5 +1,10 @@
 //! `fi_cq(3)` and the CQ extension. Reads are specialised by threading level and entry format.
 
+#![allow(
+    improper_ctypes_definitions,
+    reason = "a read's later stages are C functions only so as not to unwind"
+)]
+
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr;
@@ -9,7 +14,7 @@ use super::extension::{FI_RUSTVERBS_CQ_OPS_1, fi_rustverbs_ops_cq};
 use crate::abi::convert::args::{Out, error_data, null, require_no_flags};
 use crate::abi::convert::control::Control;
 use crate::abi::convert::entry::entry;
-use crate::abi::convert::handle::{self, Fid, Table, count, counted, object, shared_objects};
+use crate::abi::convert::handle::{self, Fid, Lent, Table, count, counted, object, shared_objects};
 use crate::abi::convert::output::{Buffers, Endpoints, Format, Names, Nothing, Sources};
 use crate::abi::convert::pointers::{NewHandle, TextBuffer};
 use crate::abi::convert::unsupported::base_ops;
@@ -21,8 +26,7 @@ use crate::ep::rdm;
 use crate::ffi::sys;
 use crate::info::EpType;
 use crate::object::cq::Cq;
-use crate::object::cq::output::Output;
-use crate::object::cq::read::Attempt;
+use crate::object::cq::read::{Attempt, Begun, Several};
 use crate::object::cq::sleep::BlockingRead;
 use crate::object::domain::Domain;
 use crate::transport::completion;
@@ -131,22 +135,57 @@ unsafe fn read_into<const LOCKS: bool, F: Format, N: Names>(
 ) -> isize {
     // SAFETY: the caller's promise; the tables were chosen by the domain's threading level.
     unsafe {
-        let cq = &**object::<Arc<Cq>>(fid);
+        let cq = Lent::new(object::<Arc<Cq>>(fid));
         let Some(mut out) = Buffers::<F, N>::new(entries.cast(), total, names) else {
             return read_generally::<LOCKS, F, N>(cq, entries, total, names, 0);
         };
         // The first tier cannot panic, so it goes without the guard.
-        match cq.try_read(Fixed::<LOCKS>::assume(), &mut out) {
+        match cq.get().try_read(Fixed::<LOCKS>::assume(), &mut out) {
+            Begun::Declined => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),
+            Begun::Done(attempt) => conclude::<LOCKS, F, N>(cq, attempt, out),
+            Begun::Several(polled) => {
+                let (entries, names) = out.position();
+                read_several::<LOCKS, F, N>(cq, entries, names, polled)
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`read_into`], and `polled` is from a read into these buffers.
+#[inline(never)]
+unsafe extern "C" fn read_several<const LOCKS: bool, F: Format, N: Names>(
+    cq: Lent<'_, Cq>,
+    entries: *mut F,
+    names: *mut N::Name,
+    polled: Several<'_, Fixed<LOCKS>>,
+) -> isize {
+    // SAFETY: the caller's promise. The poll took no more than there is room for.
+    unsafe {
+        let mut out = Buffers::<F, N>::new(entries, polled.count, names).unwrap_unchecked();
+        conclude::<LOCKS, F, N>(cq, polled.deliver(&mut out), out)
+    }
+}
+
+/// Ends a read whose first tier has polled.
+///
+/// # Safety
+/// As for [`read_into`].
+#[inline(always)]
+unsafe fn conclude<const LOCKS: bool, F: Format, N: Names>(
+    cq: Lent<'_, Cq>,
+    attempt: Attempt,
+    out: Buffers<F, N>,
+) -> isize {
+    let (entries, names) = out.position();
+    // SAFETY: the caller's promise.
+    unsafe {
+        match attempt {
             Attempt::Read(count) => count as isize,
             Attempt::Empty => -(Error::AGAIN.number() as isize),
-            Attempt::Declined => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),
-            Attempt::Fruitless => {
-                let (entries, names) = out.position();
-                read_one::<LOCKS, F, N>(cq, entries.cast(), names)
-            }
-            Attempt::Unfinished(count) => {
-                let (entries, names) = out.position();
-                read_generally::<LOCKS, F, N>(cq, entries.cast(), count, names, out.written())
+            Attempt::Fruitless => read_one::<LOCKS, F, N>(cq, entries.cast(), names),
+            Attempt::Unfinished { written, left } => {
+                read_generally::<LOCKS, F, N>(cq, entries.cast(), left, names, written)
             }
         }
     }
@@ -159,7 +198,7 @@ unsafe fn read_into<const LOCKS: bool, F: Format, N: Names>(
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn read_one<const LOCKS: bool, F: Format, N: Names>(
-    cq: &Cq,
+    cq: Lent<'_, Cq>,
     entry: *mut c_void,
     name: *mut N::Name,
 ) -> isize {
@@ -174,7 +213,7 @@ unsafe extern "C" fn read_one<const LOCKS: bool, F: Format, N: Names>(
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
-    cq: &Cq,
+    cq: Lent<'_, Cq>,
     entries: *mut c_void,
     total: usize,
     names: *mut N::Name,
@@ -189,7 +228,7 @@ unsafe extern "C" fn read_generally<const LOCKS: bool, F: Format, N: Names>(
         };
         let out = Buffers::<F, N>::new(entries, total, names)
             .ok_or_else(|| null("a buffer for the entries"))?;
-        match cq.read(Fixed::<LOCKS>::assume(), out) {
+        match cq.get().read(Fixed::<LOCKS>::assume(), out) {
             // What stopped it is still there for the next read.
             Err(_) if written > 0 => Ok(written),
             more => more.map(|more| written + more),
@@ -209,14 +248,14 @@ unsafe fn read_outboxes<const LOCKS: bool, F: Format, N: Names>(
     // SAFETY: as in `read_into`. Only an RDM endpoint gives an address, which is that of its shared
     // state, and the CQ keeps that alive.
     unsafe {
-        let (cq, threading) = (&**object::<Arc<Cq>>(fid), Fixed::<LOCKS>::assume());
+        let (cq, threading) = (Lent::new(object::<Arc<Cq>>(fid)), Fixed::<LOCKS>::assume());
         let (Some(out), 1..) = (Buffers::<F, N>::new(entries.cast(), total, names), total) else {
             return read_generally::<LOCKS, F, N>(cq, entries, total, names, 0);
         };
-        let Some(endpoint) = (cq.driven.only_rdm() as *const rdm::Shared).as_ref() else {
+        let Some(endpoint) = (cq.get().driven.only_rdm() as *const rdm::Shared).as_ref() else {
             return read_generally::<LOCKS, F, N>(cq, entries, total, names, 0);
         };
-        match endpoint.read(threading, cq, out) {
+        match endpoint.read(threading, cq.get(), out) {
             Some(0) => -(Error::AGAIN.number() as isize),
             Some(count) => count as isize,
             None => read_generally::<LOCKS, F, N>(cq, entries, total, names, 0),

@@ -22,6 +22,7 @@ use crate::ep::msg::{MsgEndpoint, Reliable};
 use crate::ep::queue_pair::{Endpoint, Service};
 use crate::ffi::sys;
 use crate::info::{EpType, Info, locate};
+use crate::object::cq::lanes::Lanes;
 use crate::object::domain::Domain;
 
 /// The tables of one endpoint type.
@@ -77,8 +78,9 @@ fn publish_first<S: Tables>(
 ) -> *mut sys::fid_ep {
     let (connection, endpoint) = (Arc::clone(&endpoint.connection), Arc::new(endpoint));
     let (tx_flags, rx_flags) = (OpFlags::new(info.tx.op_flags), OpFlags::new(info.rx.op_flags));
+    let lanes = Lanes::shut(&connection);
     let fid = publish(
-        EndpointHandle { endpoint, tx_flags, rx_flags, is_alias: false, _request },
+        EndpointHandle { lanes, endpoint, tx_flags, rx_flags, is_alias: false, _request },
         context,
     );
     connection.set_context(fid as usize);
@@ -124,6 +126,7 @@ type Ep<'a, S> = Fid<'a, EndpointHandle<S>>;
 
 fn bind<S: Service>(ep: Ep<'_, S>, other: Option<Binding<'_>>, flags: u64) -> Result<()> {
     binding::bind_endpoint(other, &ep.tx_flags, |binding| ep.endpoint.bind(binding, flags))
+        .map(|()| ep.vet_defaults())
 }
 
 fn control<S: Tables>(ep: Ep<'_, S>, control: Control) -> Result<()> {
@@ -131,6 +134,7 @@ fn control<S: Tables>(ep: Ep<'_, S>, control: Control) -> Result<()> {
         Control::Enable => ep.endpoint.enable(),
         Control::Alias { flags, out } => {
             let alias = EndpointHandle {
+                lanes: Lanes::shut(&ep.endpoint.connection),
                 endpoint: Arc::clone(&ep.endpoint),
                 tx_flags: OpFlags::new(ep.tx_flags.get()),
                 rx_flags: OpFlags::new(ep.rx_flags.get()),
@@ -141,7 +145,8 @@ fn control<S: Tables>(ep: Ep<'_, S>, control: Control) -> Result<()> {
             out.set(publish(alias, ep.header().fid.context).cast());
             Ok(())
         }
-        control => OpFlags::control(control, |direction| ep.flags_of(direction)),
+        control => OpFlags::control(control, |direction| ep.flags_of(direction))
+            .map(|()| ep.vet_defaults()),
     }
 }
 

@@ -15,9 +15,11 @@ use crate::ep::msg::credits::Credits;
 use crate::ep::queue_pair::{Endpoint, Service};
 use crate::ep::shared::SharedReceive;
 use crate::ffi::sys;
+use crate::object::cq::lanes::Lanes;
 
 /// One handle on an endpoint: the first, or an alias with other default flags.
 pub struct EndpointHandle<S: Service> {
+    pub lanes: Lanes,
     pub endpoint: Arc<Endpoint<S>>,
     pub tx_flags: OpFlags,
     pub rx_flags: OpFlags,
@@ -36,6 +38,32 @@ unsafe impl<S: Service> Object for EndpointHandle<S> {
 }
 
 impl<S: Service> EndpointHandle<S> {
+    /// The endpoint, for the general path. Any handle may have enabled it, so this is where each
+    /// opens its own lanes.
+    #[inline(always)]
+    pub fn endpoint_for_post(&self) -> &Endpoint<S> {
+        if !self.lanes.are_open() {
+            self.open_lanes();
+        }
+        &self.endpoint
+    }
+
+    #[cold]
+    fn open_lanes(&self) {
+        let Some(enabled) = self.endpoint.if_enabled() else { return };
+        self.vet_defaults();
+        // SAFETY: this handle keeps the endpoint, whose queues' handles change only as it drops.
+        unsafe { self.lanes.open([&enabled.rx, &enabled.tx]) };
+    }
+
+    /// Follows every change of `tx_flags`.
+    pub fn vet_defaults(&self) {
+        self.lanes.vet_defaults(|| {
+            let enabled = self.endpoint.if_enabled();
+            enabled.is_some_and(|enabled| enabled.usual.deviations(self.tx_flags.get()) == 0)
+        });
+    }
+
     pub fn flags_of(&self, direction: u64) -> Result<&OpFlags> {
         OpFlags::of_direction(direction, &self.tx_flags, &self.rx_flags)
     }

@@ -16,7 +16,7 @@ use crate::ffi::verbs::buffer::{Buffer, Buffers};
 use crate::ffi::verbs::send::{Remote, Verb};
 use crate::ffi::verbs::{Descriptor, Status};
 use crate::transport::queue;
-use crate::transport::queue::transmit::Transmit;
+use crate::transport::queue::transmit::{Flags, Transmit};
 
 /// # Safety
 /// `address` is NULL, or the memory stays valid until the operation completes.
@@ -183,12 +183,9 @@ pub struct Operation {
 }
 
 impl Operation {
-    /// # Safety
-    /// `fid` is an open endpoint of ours with this service.
+    /// Takes what [`Call::resolve`] gives.
     #[inline(always)]
-    pub unsafe fn transmit<S: Service>(self, fid: *mut sys::fid_ep) -> Transmit {
-        // SAFETY: the caller's promise.
-        let (context, flags) = unsafe { self.call.resolve::<S>(fid) };
+    fn transmit(self, (context, flags): (*mut c_void, u64)) -> Transmit {
         let unflagged = !matches!(self.call, Call::Flagged(..));
         let data = self.data.filter(|_| unflagged || flags & sys::FI_REMOTE_CQ_DATA != 0);
         let (verb, class, injected) = (self.verb, self.class, matches!(self.call, Call::Inject));
@@ -200,7 +197,7 @@ impl Call {
     /// Its context and flags.
     ///
     /// # Safety
-    /// As for [`Operation::transmit`].
+    /// `fid` is an open endpoint of ours with this service.
     #[inline(always)]
     pub unsafe fn resolve<S: Service>(self, fid: *mut sys::fid_ep) -> (*mut c_void, u64) {
         // SAFETY: the caller's promise.
@@ -229,17 +226,24 @@ pub unsafe fn try_transmit<const LOCKS: bool, V: Variant, const ANY: bool>(
 ) -> Option<isize> {
     let (operation, local) = described?;
     // SAFETY: the caller's promise.
-    let (handle, threading, transmit) = unsafe {
-        let handle = object::<EndpointHandle<V::Service>>(fid);
-        (handle, Fixed::<LOCKS>::assume(), operation.transmit::<V::Service>(fid))
+    let (handle, threading, (screen, resolved)) = unsafe {
+        let resolve = || operation.call.resolve::<V::Service>(fid);
+        let screened = match operation.call {
+            _ if ANY => (Flags::Any, resolve()),
+            // The lanes take it only if the defaults come to this.
+            Call::Plain(context) => (Flags::Vetted, (context, sys::FI_COMPLETION)),
+            _ => (Flags::Usual, resolve()),
+        };
+        (object::<EndpointHandle<V::Service>>(fid), Fixed::<LOCKS>::assume(), screened)
     };
+    let transmit = operation.transmit(resolved);
     let buffer = local.single()?;
+    let address = || Service::try_address(&handle.endpoint, transmit, operation.destination);
     let credits = V::credits(&handle.endpoint).filter(|_| transmit.takes_a_receive());
     if credits.is_some_and(|credits| !credits.take(transmit.flags)) {
         return None;
     }
-    let status =
-        handle.endpoint.try_send::<ANY>(threading, transmit, operation.destination, buffer);
+    let status = handle.lanes.try_send(threading, address, screen, buffer);
     if !status.is_some_and(Status::is_ok) {
         credits.inspect(|credits| credits.add(1));
     }
@@ -267,13 +271,13 @@ pub unsafe fn transmit<V: Variant, L: Local>(
 ) -> isize {
     // SAFETY: the caller's promise, and this is a data call.
     let (endpoint, threading) = unsafe {
-        let endpoint = &*object::<EndpointHandle<V::Service>>(fid).endpoint;
+        let endpoint = object::<EndpointHandle<V::Service>>(fid).endpoint_for_post();
         (endpoint, endpoint.domain.threading.of_data_call())
     };
     let send = || {
         let (operation, local) = describe(threading)?;
         // SAFETY: as above.
-        let transmit = unsafe { operation.transmit::<V::Service>(fid) };
+        let transmit = operation.transmit(unsafe { operation.call.resolve::<V::Service>(fid) });
         let mut buffers = Buffers::new();
         local.add_to(&mut buffers, endpoint.limits.tx_iov_limit.into())?;
         let credits = V::credits(endpoint).filter(|_| transmit.takes_a_receive());

@@ -13,7 +13,7 @@ use crate::abi::convert::handle::{Object, count, counted, object};
 use crate::abi::convert::unsupported::NO_MSG;
 use crate::base::error::Result;
 use crate::base::lock::{Fixed, Threading};
-use crate::ep::queue_pair::{Endpoint, Service};
+use crate::ep::queue_pair::Service;
 use crate::ffi::sys::{self, fi_addr_t, fid_ep};
 use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::{Buffer, Buffers};
@@ -58,18 +58,21 @@ impl<V: Variant> Receiver for ToEndpoint<V> {
         threading: impl Threading,
         buffer: Buffer,
         context: usize,
-        flags: u64,
+        _: u64,
     ) -> Option<isize> {
-        let endpoint = &*handle.endpoint;
-        match endpoint.try_recv(threading, buffer, context, flags)? {
-            Err((status, context)) => return Some(finish(endpoint, status, context, threading)),
+        let posted = match V::Service::DATAGRAMS {
+            true => handle.lanes.try_recv::<true>(threading, buffer, context),
+            false => handle.lanes.try_recv::<false>(threading, buffer, context),
+        };
+        match posted? {
+            Err((status, context)) => return Some(finish(handle, status, context, threading)),
             // Checked after the post, so that a receive cannot slip in behind the flush.
-            Ok(()) if endpoint.connection.has_ended() => {
-                return Some(finish(endpoint, Status::OK, 0, threading));
+            Ok(()) if handle.lanes.connection.has_ended() => {
+                return Some(finish(handle, Status::OK, 0, threading));
             }
             Ok(()) => {}
         }
-        V::receive_posted(endpoint);
+        V::receive_posted(&handle.endpoint);
         Some(0)
     }
 
@@ -78,7 +81,7 @@ impl<V: Variant> Receiver for ToEndpoint<V> {
         threading: impl Threading,
         described: Result<(impl Local, usize, u64)>,
     ) -> Result<()> {
-        let (endpoint, threading) = (&*handle.endpoint, threading.level());
+        let (endpoint, threading) = (handle.endpoint_for_post(), threading.level());
         let post = |(local, context, flags)| {
             let mut buffers = Buffers::new();
             Local::add_to(local, &mut buffers, endpoint.rx_iov_limit())?;
@@ -95,13 +98,13 @@ impl<V: Variant> Receiver for ToEndpoint<V> {
 #[cold]
 #[inline(never)]
 extern "C" fn finish<S: Service>(
-    endpoint: &Endpoint<S>,
+    handle: &EndpointHandle<S>,
     status: Status,
     context: usize,
     threading: impl Threading,
 ) -> isize {
     let posted = if status.is_ok() { Ok(()) } else { Err((status, context)) };
-    count(|| endpoint.finish_recv(threading.level(), posted).map(|()| 0))
+    count(|| handle.endpoint.finish_recv(threading.level(), posted).map(|()| 0))
 }
 
 pub struct ToContext<const DGRAM: bool>;

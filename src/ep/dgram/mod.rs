@@ -56,18 +56,21 @@ impl Service for Unreliable {
     }
 
     #[inline(always)]
-    fn try_address(&self, transmit: Transmit, destination: fi_addr_t) -> Option<Transmit> {
-        Some(Transmit { verb: Verb::SendTo(self.av.route(destination)?), ..transmit })
+    fn try_address(
+        endpoint: &DgramEndpoint,
+        transmit: Transmit,
+        to: fi_addr_t,
+    ) -> Option<Transmit> {
+        let route = endpoint.if_enabled()?.service.av.route(to)?;
+        Some(Transmit { verb: Verb::SendTo(route), ..transmit })
     }
 
     fn address(&self, transmit: Transmit, destination: fi_addr_t) -> Result<Transmit> {
-        let to_group = || {
-            let verb = Verb::SendTo(self.groups.route(destination)?);
-            Some(Transmit { verb, class: transmit.class | sys::FI_MULTICAST, ..transmit })
-        };
-        self.try_address(transmit, destination)
-            .or_else(to_group)
-            .ok_or_else(|| av::unknown(destination))
+        let to_peer = self.av.route(destination).map(|route| (route, transmit.class));
+        let to_group =
+            || Some((self.groups.route(destination)?, transmit.class | sys::FI_MULTICAST));
+        let (route, class) = to_peer.or_else(to_group).ok_or_else(|| av::unknown(destination))?;
+        Ok(Transmit { verb: Verb::SendTo(route), class, ..transmit })
     }
 
     fn marker(&self) -> Option<Verb> {

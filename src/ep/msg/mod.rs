@@ -46,7 +46,7 @@ impl Service for Reliable {
     }
 
     #[inline(always)]
-    fn try_address(&self, transmit: Transmit, _: fi_addr_t) -> Option<Transmit> {
+    fn try_address(_: &MsgEndpoint, transmit: Transmit, _: fi_addr_t) -> Option<Transmit> {
         Some(transmit)
     }
 

@@ -117,7 +117,7 @@ impl<S: Service> Drop for Endpoint<S> {
         self.quiesce();
         self.connection.close();
         self.cancel_early_receives();
-        if let Some(enabled) = self.enabled.take() {
+        if let Some(mut enabled) = self.enabled.take() {
             enabled.tx.vacate();
             enabled.rx.vacate();
         }

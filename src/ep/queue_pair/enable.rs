@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Enabled, Endpoint, Retained, Service, Setup, unbound};
 use crate::base::alloc::require_headroom;
 use crate::base::error::{Error, Result};
+use crate::base::stable::Stable;
 use crate::ep::bindings::{Bindings, Direction};
 use crate::ffi::sys;
 use crate::ffi::verbs::buffer::Arena;
@@ -84,7 +85,7 @@ impl<S: Service> Endpoint<S> {
 
         let tx_owner = self.owner(bindings, TRANSMITS, tx_cq, memberships)?;
         let counted = !tx_owner.counters.is_empty();
-        let tx = QueueHandle::reserve(tx_cq, own(tx_depth), tx_owner, counted)?;
+        let mut tx = QueueHandle::reserve(tx_cq, own(tx_depth), tx_owner, counted)?;
 
         let _receive_cq = srx.map(|srx| srx.cqs.add(Arc::clone(rx_cq) as _)).transpose()?;
         let mut rx_owner = self.owner(bindings, sys::FI_RECV, rx_cq, memberships)?;
@@ -128,8 +129,9 @@ impl<S: Service> Endpoint<S> {
                 let (ring, poster) = (Ring::new(rx_depth, rx_depth)?, RecvPoster::of_qp(&qp)?);
                 let mut queue = RecvQueue::new(ring, poster, rx.marked_index, buffers, abilities);
                 if bindings.rx.selective {
-                    queue.keep_flags();
+                    queue.stop_fast_path();
                 }
+                let queue = Stable::new(queue);
                 Some(if S::DATAGRAMS { Queue::Datagram(queue) } else { Queue::Recv(queue) })
             }
         };
@@ -141,7 +143,8 @@ impl<S: Service> Endpoint<S> {
         self.connection.attach(&qp, sink, srx.is_some(), S::DATAGRAMS)?;
 
         // Nothing can fail from here on.
-        tx.install(Queue::Send(send_queue));
+        let usual = send_queue.usual;
+        tx.install(Queue::Send(Stable::new(send_queue)));
         recv_queue.into_iter().for_each(|queue| rx.install(queue));
         let srx = srx.cloned();
         Ok(Enabled {
@@ -149,6 +152,7 @@ impl<S: Service> Endpoint<S> {
             qp,
             tx,
             rx,
+            usual,
             probe_memory,
             sends,
             receives,

@@ -29,7 +29,7 @@ use crate::object::progress::Membership;
 use crate::proto::addr::Address;
 use crate::transport::connection::Connection;
 use crate::transport::counter;
-use crate::transport::queue::transmit::Transmit;
+use crate::transport::queue::transmit::{Transmit, UsualFlags};
 
 /// What differs between reliable connections and unreliable datagrams. An enabled endpoint has one.
 pub trait Service: Sized {
@@ -43,7 +43,11 @@ pub trait Service: Sized {
     /// Takes a new QP, whose work queues are ready, as far as it goes by itself.
     fn start(endpoint: &Endpoint<Self>, setup: &Setup, qp: &Qp) -> Result<Self>;
     /// Addresses the common send, with no side effect. `None` leaves it to [`Self::address`].
-    fn try_address(&self, transmit: Transmit, destination: fi_addr_t) -> Option<Transmit>;
+    fn try_address(
+        endpoint: &Endpoint<Self>,
+        transmit: Transmit,
+        destination: fi_addr_t,
+    ) -> Option<Transmit>;
     fn address(&self, transmit: Transmit, destination: fi_addr_t) -> Result<Transmit>;
     /// An empty operation that the peer never notices.
     fn marker(&self) -> Option<Verb>;
@@ -92,8 +96,9 @@ struct EarlyReceive {
 pub struct Enabled<S> {
     pub service: S,
     pub qp: Arc<Qp>,
-    tx: QueueHandle,
-    rx: QueueHandle,
+    pub tx: QueueHandle,
+    pub rx: QueueHandle,
+    pub usual: UsualFlags,
     probe_memory: Option<Arc<Arena>>,
     /// Whether there is a CQ or a counter to report each direction to.
     sends: bool,

@@ -1,14 +1,12 @@
-//! Posting on an endpoint. Each `try_` call takes the common case in a few dozen instructions, and
-//! leaves everything else, errors included, to its general twin.
+//! Posting on an endpoint: all that the fast path, which runs on a handle's lanes, leaves to it.
 
 use super::{EarlyReceive, Enabled, Endpoint, Service};
 use crate::base::alloc::try_boxed_slice;
 use crate::base::error::{Error, Result};
-use crate::base::lock::{Level, Threading};
+use crate::base::lock::Level;
 use crate::base::log::refuse;
 use crate::ep::flags::require_flags;
 use crate::ffi::sys::{self, fi_addr_t};
-use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::Buffer;
 use crate::object::cq::in_use;
 use crate::transport::poller::chains_are_held;
@@ -17,19 +15,6 @@ use crate::transport::queue::recv::{self, Posted};
 use crate::transport::queue::transmit::Transmit;
 
 impl<S: Service> Endpoint<S> {
-    #[inline(always)]
-    pub fn try_send<const ANY: bool>(
-        &self,
-        threading: impl Threading,
-        transmit: Transmit,
-        destination: fi_addr_t,
-        buffer: Buffer,
-    ) -> Option<Status> {
-        let enabled = self.if_enabled()?;
-        let transmit = enabled.service.try_address(transmit, destination)?;
-        enabled.tx.try_send::<ANY>(threading, self.connection.veto(), transmit, buffer)
-    }
-
     /// Follow it with [`Self::end_batch`], unless it succeeds and has `FI_MORE`.
     pub fn send(
         &self,
@@ -96,22 +81,7 @@ impl<S: Service> Endpoint<S> {
         }
     }
 
-    /// Unless this succeeds on a connection that has not ended, [`Self::finish_recv`] follows.
-    #[inline(always)]
-    pub fn try_recv(
-        &self,
-        threading: impl Threading,
-        buffer: Buffer,
-        context: usize,
-        flags: u64,
-    ) -> Option<Posted> {
-        let rx = &self.if_enabled()?.rx;
-        match S::DATAGRAMS {
-            true => rx.try_recv::<true>(threading, buffer, context, flags),
-            false => rx.try_recv::<false>(threading, buffer, context, flags),
-        }
-    }
-
+    /// Follows a receive on the fast path, unless that succeeds on a connection that has not ended.
     pub fn finish_recv(&self, threading: Level, posted: Posted) -> Result<()> {
         if posted.is_err() {
             self.connection.check_qp();

@@ -134,15 +134,19 @@ impl CqPoll {
     /// Fills the start of `batch` with completions.
     #[inline(always)]
     pub fn poll<'a>(&self, batch: &'a mut [Wc]) -> Result<&'a [Wc]> {
-        let start = batch.as_mut_ptr();
-        // SAFETY: the CQ is open, and the driver returns at most as many entries as were asked for.
-        unsafe {
-            match (self.poll)(self.raw, batch.len() as i32, start) {
-                polled @ 1.. => Ok(std::slice::from_raw_parts(start, polled as usize)),
-                0 => Ok(&[]),
-                _ => Err(Error::IO),
-            }
+        match self.fill(batch) {
+            // SAFETY: the driver returns at most as many entries as were asked for.
+            polled @ 1.. => Ok(unsafe { batch.get_unchecked(..polled as usize) }),
+            0 => Ok(&[]),
+            _ => Err(Error::IO),
         }
+    }
+
+    /// [`Self::poll`] that gives only the number of completions, which is negative if it fails.
+    #[inline(always)]
+    pub fn fill(&self, batch: &mut [Wc]) -> i32 {
+        // SAFETY: the CQ is open, and `batch` has room for what is asked for.
+        unsafe { (self.poll)(self.raw, batch.len() as i32, batch.as_mut_ptr()) }
     }
 }
 

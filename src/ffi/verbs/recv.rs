@@ -68,6 +68,12 @@ impl RecvPoster {
         request.sg_list = sges.as_mut_ptr();
     }
 
+    /// The id that the prebuilt request was last posted with.
+    #[inline(always)]
+    pub fn prepared_id(&self) -> u64 {
+        self.prebuilt.request.wr_id
+    }
+
     /// Posts the prebuilt request with its leading buffers, none of them empty, and perhaps a new id.
     #[inline(always)]
     pub fn post_prepared<const N: usize>(

@@ -35,6 +35,30 @@ impl Verb {
     pub fn is_outbound(self) -> bool {
         matches!(self, Self::Send | Self::SendTo(_) | Self::Write(_))
     }
+
+    #[inline(always)]
+    fn fill_target(self, request: &mut sys::ibv_send_wr) {
+        let mut atomic = |target: Remote, compare_add, swap| {
+            request.wr.atomic.remote_addr = target.address;
+            request.wr.atomic.rkey = target.key;
+            request.wr.atomic.compare_add = compare_add;
+            request.wr.atomic.swap = swap;
+        };
+        match self {
+            Self::Send => {}
+            Self::FetchAdd { target, add } => atomic(target, add, 0),
+            Self::CompareSwap { target, compare, swap } => atomic(target, compare, swap),
+            Self::SendTo(route) => {
+                request.wr.ud.ah = route.handle as *mut _;
+                request.wr.ud.remote_qpn = route.qpn;
+                request.wr.ud.remote_qkey = QKEY;
+            }
+            Self::Write(remote) | Self::Read(remote) => {
+                request.wr.rdma.remote_addr = remote.address;
+                request.wr.rdma.rkey = remote.key;
+            }
+        }
+    }
 }
 
 /// A work request, less its buffers.
@@ -51,6 +75,12 @@ impl Work {
     /// Writes just the fields that the driver reads for this verb.
     #[inline(always)]
     fn fill(self, request: &mut sys::ibv_send_wr) {
+        self.fill_header(request);
+        self.verb.fill_target(request);
+    }
+
+    #[inline(always)]
+    fn fill_header(self, request: &mut sys::ibv_send_wr) {
         let with = |plain, immediate| if self.immediate.is_some() { immediate } else { plain };
         request.wr_id = self.id;
         request.send_flags = self.flags;
@@ -64,26 +94,6 @@ impl Work {
             Verb::FetchAdd { .. } => sys::IBV_WR_ATOMIC_FETCH_AND_ADD,
             Verb::CompareSwap { .. } => sys::IBV_WR_ATOMIC_CMP_AND_SWP,
         };
-        let mut atomic = |target: Remote, compare_add, swap| {
-            request.wr.atomic.remote_addr = target.address;
-            request.wr.atomic.rkey = target.key;
-            request.wr.atomic.compare_add = compare_add;
-            request.wr.atomic.swap = swap;
-        };
-        match self.verb {
-            Verb::Send => {}
-            Verb::FetchAdd { target, add } => atomic(target, add, 0),
-            Verb::CompareSwap { target, compare, swap } => atomic(target, compare, swap),
-            Verb::SendTo(route) => {
-                request.wr.ud.ah = route.handle as *mut _;
-                request.wr.ud.remote_qpn = route.qpn;
-                request.wr.ud.remote_qkey = QKEY;
-            }
-            Verb::Write(remote) | Verb::Read(remote) => {
-                request.wr.rdma.remote_addr = remote.address;
-                request.wr.rdma.rkey = remote.key;
-            }
-        }
     }
 }
 
@@ -118,6 +128,13 @@ impl Prebuilt {
         self.0.request.wr_id
     }
 
+    /// Takes the target of a post that may yet be declined, so that no register need hold that.
+    #[inline(always)]
+    pub fn aim(&mut self, verb: Verb) -> Aimed<'_> {
+        verb.fill_target(&mut self.0.request);
+        Aimed(self, verb)
+    }
+
     /// Takes a buffer, which is not empty.
     #[inline(always)]
     pub fn load(&mut self, buffer: Buffer) -> Loaded<'_> {
@@ -125,6 +142,9 @@ impl Prebuilt {
         Loaded(&mut self.0)
     }
 }
+
+/// A prebuilt request that has the target of its verb.
+pub struct Aimed<'a>(&'a mut Prebuilt, Verb);
 
 /// A prebuilt request that has its buffer.
 pub struct Loaded<'a>(&'a mut SendWr);
@@ -182,6 +202,20 @@ impl SendPoster {
         let request = &mut whole.request;
         work.fill(request);
         // SAFETY: the QP is open, and `Buffer` vouches for the memory until the completion.
+        Status(unsafe { (self.post)(self.raw, request, &mut self.refused) })
+    }
+
+    /// [`Self::post_one`] with the verb that the request was aimed for.
+    #[inline(always)]
+    pub fn post_aimed(
+        &mut self,
+        Aimed(prebuilt, verb): Aimed<'_>,
+        buffer: Buffer,
+        work: Work,
+    ) -> Status {
+        let request = &mut prebuilt.load(buffer).0.request;
+        Work { verb, ..work }.fill_header(request);
+        // SAFETY: as in `post_one`.
         Status(unsafe { (self.post)(self.raw, request, &mut self.refused) })
     }
 

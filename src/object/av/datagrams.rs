@@ -101,7 +101,7 @@ impl Datagrams {
         if self.index.is_some() {
             return Ok(());
         }
-        let mut writer = index::Writer::default();
+        let mut writer = av.index.start()?;
         let all = || {
             let entries = (0..self.indices.end()).filter_map(|at| Some((at, self.get(av, at)?)));
             entries.flat_map(|(entry, address)| keys(av, &address).map(move |key| (key, entry)))

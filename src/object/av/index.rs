@@ -55,6 +55,7 @@ impl Cell {
 type Cells = WrappingArray<Cell>;
 
 /// The position of `key`'s cell and its entry, or else of the empty cell that ends its run.
+#[inline(always)]
 fn probe(cells: &Cells, key: Key) -> (u32, Option<u32>) {
     let mut position = hash(key) as u32;
     loop {
@@ -74,6 +75,35 @@ pub struct Index {
     newest: AtomicUsize,
     started: AtomicU64,
     ended: AtomicU64,
+}
+
+/// An index at one moment. What it finds counts only if it [`Self::is_current`] afterwards.
+#[derive(Clone, Copy)]
+pub struct IndexView<'a> {
+    cells: &'a Cells,
+    ended: u64,
+    started: &'a AtomicU64,
+}
+
+impl IndexView<'_> {
+    /// The oldest entry under `key`.
+    #[inline(always)]
+    pub fn find(self, key: Key) -> Option<u32> {
+        let cell = &self.cells[hash(key) as u32];
+        if cell.has(key)
+            && let Some(entry) = cell.entry.load(Relaxed).checked_sub(1)
+        {
+            return Some(entry);
+        }
+        std::hint::cold_path();
+        probe(self.cells, key).1
+    }
+
+    #[inline(always)]
+    pub fn is_current(self) -> bool {
+        fence(Acquire);
+        self.ended == self.started.load(Relaxed)
+    }
 }
 
 /// The part of an index that only its writer sees.
@@ -107,31 +137,27 @@ impl Index {
         Ok(new)
     }
 
-    /// The entry under `key` if it is in its first cell, as most are.
+    /// Makes the first table.
+    pub fn start(&self) -> Result<Writer> {
+        self.reserve(0).map(|_| Writer::default())
+    }
+
     #[inline(always)]
-    pub fn try_find(&self, key: Key) -> Option<u32> {
-        let before = self.ended.load(Acquire);
-        let cell = &self.cells()?[hash(key) as u32];
-        let entry = cell.has(key).then(|| cell.entry.load(Relaxed))?.checked_sub(1)?;
-        self.is_unchanged(before).then_some(entry)
+    pub fn view(&self) -> Option<IndexView<'_>> {
+        let ended = self.ended.load(Acquire);
+        Some(IndexView { cells: self.cells()?, ended, started: &self.started })
     }
 
     /// The oldest entry under `key`.
     pub fn find(&self, key: Key) -> Option<u32> {
         loop {
-            let before = self.ended.load(Acquire);
-            let (_, entry) = probe(self.cells()?, key);
-            if self.is_unchanged(before) {
+            let view = self.view()?;
+            let entry = view.find(key);
+            if view.is_current() {
                 return entry;
             }
             std::hint::spin_loop();
         }
-    }
-
-    #[inline(always)]
-    fn is_unchanged(&self, before: u64) -> bool {
-        fence(Acquire);
-        before == self.started.load(Relaxed)
     }
 
     fn change(&self, change: impl FnOnce()) {

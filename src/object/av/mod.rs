@@ -13,7 +13,6 @@ pub mod sequence;
 mod sockets;
 
 use std::ops::Deref;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock, Weak};
@@ -22,6 +21,7 @@ use parking_lot::Mutex;
 
 use self::datagrams::Datagrams;
 use self::index::Index;
+pub use self::index::IndexView;
 use self::routes::Routes;
 use self::sockets::Sockets;
 use crate::base::error::{Error, Result};
@@ -181,25 +181,18 @@ impl Av {
     }
 
     /// What a completion reports for a source, or `FI_ADDR_NOTAVAIL`.
-    #[inline(always)]
     pub fn source(&self, key: Key) -> fi_addr_t {
-        match self.index.try_find(key) {
-            Some(entry) => entry.into(),
-            None => self.search(key.host[0], key.host[1], key.number),
-        }
-    }
-
-    /// Takes the key in parts, which travel in registers. The fast path calls it with no guard,
-    /// and a contended mutex could panic, so it catches that and never unwinds.
-    #[cold]
-    #[inline(never)]
-    extern "C" fn search(&self, low: u64, high: u64, number: u32) -> fi_addr_t {
-        let key = Key { host: [low, high], number };
-        let find = || match self.kind.get() {
+        let source = match self.kind.get() {
             Some(EpType::Dgram) => self.index.find(key).map(u64::from),
             _ => self.sockets.lock().find(key).map(|found| found.source),
         };
-        catch_unwind(AssertUnwindSafe(find)).ok().flatten().unwrap_or(FI_ADDR_NOTAVAIL)
+        source.unwrap_or(FI_ADDR_NOTAVAIL)
+    }
+
+    /// The sources of datagrams as they are now, if there is a [`Lookup`].
+    #[inline(always)]
+    pub fn sources(&self) -> Option<IndexView<'_>> {
+        self.index.view()
     }
 
     /// Makes [`Self::source`] work for datagrams from now on.

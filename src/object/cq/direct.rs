@@ -3,9 +3,11 @@
 //! Throughout, `None` means that nothing was done, and that a slower tier must take the completion.
 //! `emit` gets the entry and its name, if the operation is owed one.
 
+use std::slice;
+
 use super::output::{Naming, Output};
 use super::owner::Owner;
-use super::sources::Sources;
+use super::sources::{Finder, Sources};
 use crate::base::lock::Threading;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::Wc;
@@ -16,23 +18,98 @@ use crate::transport::queue::recv::{RecvQueue, RecvSlot, Slots};
 use crate::transport::queue::send::SendQueue;
 use crate::transport::queue::sent::SendSlot;
 
+pub enum Delivered {
+    Entry,
+    Nothing,
+}
+
+/// The first tier's way through the completions of one poll.
+struct Walk<'a, O> {
+    rest: slice::Iter<'a, Wc>,
+    /// Nearly every completion is an entry, so it counts those that are not.
+    silent: usize,
+    /// It has room for `rest`.
+    out: &'a mut O,
+}
+
+impl<'a, O: Output> Walk<'a, O> {
+    #[inline(always)]
+    fn peek(&self) -> Option<&'a Wc> {
+        self.rest.clone().next()
+    }
+
+    /// Delivers the next completion, and the successes of the same queue that follow it.
+    #[inline(always)]
+    fn run(
+        &mut self,
+        mut deliver: impl FnMut(&Wc, Unchecked<O>) -> Option<Delivered>,
+    ) -> Option<()> {
+        let origin = |wc| WorkId::unless_failed(wc, *WorkId::parts_of(wc).0);
+        let first = origin(self.peek()?);
+        while let Some(wc) = self.peek().filter(|wc| origin(wc) == first) {
+            if let Delivered::Nothing = deliver(wc, Unchecked(self.out))? {
+                self.silent += 1;
+            }
+            self.rest.next();
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn through(&mut self, table: &mut Table<Owner>) -> Option<()> {
+        while let Some(wc) = self.peek() {
+            let Row { queue, owner } = table.succeeded(wc, *WorkId::parts_of(wc).0)?;
+            if let Queue::Send(queue) = queue {
+                let queue = &mut **queue;
+                self.run(|wc, emit| deliver_send::<O>(queue, owner, wc, emit))?;
+            } else if let Queue::Recv(queue) = queue {
+                let queue = &mut **queue;
+                self.run(|wc, emit| deliver_message::<false, O>(queue, owner, wc, emit))?;
+            } else if let Queue::Datagram(queue) = queue {
+                let queue = &mut **queue;
+                match Names::of::<O>(owner)? {
+                    Names::Fixed(name) => self.run(|wc, emit| {
+                        deliver_datagram::<false>(queue, Names::Fixed(name), wc, emit)
+                    })?,
+                    Names::Found(finder) => self.run(
+                        #[inline(always)]
+                        |wc, emit| deliver_datagram::<false>(queue, Names::Found(finder), wc, emit),
+                    )?,
+                }
+            } else {
+                return None;
+            }
+        }
+        Some(())
+    }
+}
+
 impl Table<Owner> {
     /// [`Self::deliver`] for the commonest completions, in few enough registers to need no stack.
     #[inline(always)]
-    pub fn deliver_simply<O: Output>(&mut self, wc: &Wc, emit: impl Emit) -> Option<()> {
+    pub fn deliver_one<O: Output>(&mut self, wc: &Wc, out: &mut O) -> Option<Delivered> {
+        let emit = (out.room() > 0).then_some(Unchecked(out))?;
         let Row { queue, owner } = self.succeeded(wc, *WorkId::parts_of(wc).0)?;
         if let Queue::Send(queue) = queue {
             return deliver_send::<O>(queue, owner, wc, emit);
-        }
-        if wc.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
-            return None;
         }
         if let Queue::Recv(queue) = queue {
             return deliver_message::<false, O>(queue, owner, wc, emit);
         }
         std::hint::cold_path();
         let Queue::Datagram(queue) = queue else { return None };
-        deliver_datagram::<false, O>(queue, owner, wc, emit)
+        deliver_datagram::<false>(queue, Names::of::<O>(owner)?, wc, emit)
+    }
+
+    /// [`Self::deliver_one`] for as many as it can. Gives the numbers of entries and of completions left.
+    #[inline(always)]
+    pub fn deliver_all(&mut self, polled: &[Wc], out: &mut impl Output) -> (usize, usize) {
+        if polled.len() > out.room() {
+            return (0, polled.len());
+        }
+        let mut walk = Walk { rest: polled.iter(), silent: 0, out };
+        let left = walk.through(self).map_or(walk.rest.len(), |()| 0);
+        (polled.len() - walk.silent - left, left)
     }
 
     #[inline(always)]
@@ -41,38 +118,62 @@ impl Table<Owner> {
         threading: impl Threading,
         wc: &Wc,
         out: &mut O,
-    ) -> Option<()> {
-        let Row { queue, owner } = self.succeeded(wc, self.index_of(wc)?)?;
+    ) -> Option<Delivered> {
+        let index = self.index_of(wc)?;
+        let Row { queue, owner } = self.succeeded(wc, index)?;
         if O::NAMING == Naming::Source && owner.sources.known_peer().is_none() {
             std::hint::cold_path();
             owner.sources.find(None);
         }
-        let emit = |completion, name| out.push(completion, name);
+        // The first tier takes most of what comes from the other queues.
+        if let Queue::Shared(shared) = queue {
+            let queue = &mut *shared.receives.enter(threading);
+            return match owner.connectionless {
+                true => deliver_datagram::<true>(queue, Names::of::<O>(owner)?, wc, out),
+                false => deliver_message::<true, O>(queue, owner, wc, out),
+            };
+        }
+        std::hint::cold_path();
         match queue {
-            Queue::Send(queue) => deliver_send::<O>(queue, owner, wc, emit),
-            Queue::Recv(queue) => deliver_message::<true, O>(queue, owner, wc, emit),
-            Queue::Datagram(queue) => deliver_datagram::<true, O>(queue, owner, wc, emit),
-            Queue::Shared(shared) if owner.connectionless => {
-                deliver_datagram::<true, O>(&mut shared.receives.enter(threading), owner, wc, emit)
+            Queue::Send(queue) => deliver_send::<O>(queue, owner, wc, out),
+            Queue::Recv(queue) => deliver_message::<true, O>(queue, owner, wc, out),
+            Queue::Datagram(queue) => {
+                deliver_datagram::<true>(queue, Names::of::<O>(owner)?, wc, out)
             }
-            Queue::Shared(shared) => {
-                deliver_message::<true, O>(&mut shared.receives.enter(threading), owner, wc, emit)
-            }
-            Queue::Vacant => None,
+            Queue::Shared(_) | Queue::Vacant => None,
         }
     }
 }
 
-pub trait Emit: FnOnce(Completion, u64) {}
+trait Emit {
+    fn emit(self, completion: Completion, name: u64);
+}
 
-impl<F: FnOnce(Completion, u64)> Emit for F {}
+impl<O: Output> Emit for &mut O {
+    #[inline(always)]
+    fn emit(self, completion: Completion, name: u64) {
+        self.push(completion, name);
+    }
+}
 
-/// `DATA` says whether the receive may have brought remote CQ data.
+/// Buffers that have room for one more entry.
+struct Unchecked<'a, O>(&'a mut O);
+
+impl<O: Output> Emit for Unchecked<'_, O> {
+    #[inline(always)]
+    fn emit(self, completion: Completion, name: u64) {
+        // SAFETY: one is made for each completion, and only if there is room for them all.
+        unsafe { self.0.push_unchecked(completion, name) }
+    }
+}
+
+/// Without `DATA`, it declines a receive that has brought remote CQ data.
 #[inline(always)]
-fn received<const DATA: bool>(slot: &RecvSlot, wc: &Wc) -> Completion {
+fn received<const DATA: bool>(slot: &RecvSlot, wc: &Wc) -> Option<Completion> {
     match DATA {
-        true => Completion::of_receive(slot.context, wc),
-        false => Completion::of_message(slot.context, wc.byte_len),
+        true => Some(Completion::of_receive(slot.context, wc)),
+        false if wc.wc_flags & sys::IBV_WC_WITH_IMM != 0 => None,
+        false => Some(Completion::of_message(slot.context, wc.byte_len)),
     }
 }
 
@@ -88,14 +189,18 @@ fn deliver_send<O: Output>(
     owner: &Owner,
     wc: &Wc,
     emit: impl Emit,
-) -> Option<()> {
+) -> Option<Delivered> {
     let sequence = *WorkId::parts_of(wc).1;
-    queue.ring.retire(sequence);
     let slot = *queue.ring.slot(sequence);
-    if slot.has(SendSlot::WANTED) {
-        emit(slot.completion(), unsourced::<O>(owner));
-    }
-    Some(())
+    let delivered = if slot.is_unmarked() {
+        emit.emit(slot.completion(), unsourced::<O>(owner));
+        Delivered::Entry
+    } else {
+        std::hint::cold_path();
+        slot.has(SendSlot::UNWANTED).then_some(Delivered::Nothing)?
+    };
+    queue.ring.retire(sequence);
+    Some(delivered)
 }
 
 #[inline(always)]
@@ -104,33 +209,48 @@ fn deliver_message<const DATA: bool, O: Output>(
     owner: &Owner,
     wc: &Wc,
     emit: impl Emit,
-) -> Option<()> {
+) -> Option<Delivered> {
     let (key, slot) = queue.slots.find(WorkId(wc.wr_id))?;
     let source = if O::NAMING == Naming::Source { Some(owner.sources.known_peer()?) } else { None };
-    let completion = received::<DATA>(slot, wc);
+    emit.emit(received::<DATA>(slot, wc)?, source.unwrap_or_else(|| unsourced::<O>(owner)));
     queue.slots.release(key);
-    emit(completion, source.unwrap_or_else(|| unsourced::<O>(owner)));
-    Some(())
+    Some(Delivered::Entry)
+}
+
+/// How the datagrams of one endpoint get their names.
+enum Names<'a> {
+    Fixed(u64),
+    Found(Finder<'a>),
+}
+
+impl<'a> Names<'a> {
+    #[inline(always)]
+    fn of<O: Output>(owner: &'a Owner) -> Option<Self> {
+        match &owner.sources {
+            Sources::Senders(senders) if O::NAMING == Naming::Source => {
+                senders.finder().map(Self::Found)
+            }
+            Sources::Senders(senders) if senders.strict => None,
+            _ => Some(Self::Fixed(unsourced::<O>(owner))),
+        }
+    }
 }
 
 #[inline(always)]
-fn deliver_datagram<const DATA: bool, O: Output>(
+fn deliver_datagram<const DATA: bool>(
     queue: &mut RecvQueue<impl Slots>,
-    owner: &Owner,
+    names: Names<'_>,
     wc: &Wc,
     emit: impl Emit,
-) -> Option<()> {
+) -> Option<Delivered> {
     let (key, slot) = queue.slots.find(WorkId(wc.wr_id))?;
-    let name = match &owner.sources {
-        Sources::Senders(senders) if O::NAMING == Naming::Source => {
-            senders.try_find(wc, queue.header(key, slot)?)?
-        }
-        Sources::Senders(senders) if senders.strict => return None,
-        _ => unsourced::<O>(owner),
+    let name = match names {
+        Names::Fixed(name) => name,
+        Names::Found(finder) => finder.find(wc, queue.header(key, slot)?)?,
     };
     let len = Some(wc.byte_len.wrapping_sub(queue.hidden)).filter(|&len| len <= slot.len)?;
-    let completion = Completion { len: len as usize, ..received::<DATA>(slot, wc) };
+    let completion = Completion { len: len as usize, ..received::<DATA>(slot, wc)? };
+    emit.emit(completion, name);
     queue.slots.release(key);
-    emit(completion, name);
-    Some(())
+    Some(Delivered::Entry)
 }

@@ -1,6 +1,5 @@
 //! An endpoint's hold on one of its work queues, which the CQ's poller keeps.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,35 +7,40 @@ use super::owner::Owner;
 use super::state::State;
 use super::{Cq, in_use};
 use crate::base::error::{Error, Result};
-use crate::base::lock::{Level, Threading};
+use crate::base::lock::Level;
 use crate::base::stable::Shortcut;
 use crate::ffi::sys;
-use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::Buffer;
 use crate::ffi::verbs::cq::DeviceCq;
 use crate::ffi::verbs::send::Verb;
 use crate::object::progress::ProgressSource;
 use crate::transport::completion::{Completion, Failure};
 use crate::transport::poller::devices::CqReservation;
-use crate::transport::poller::held_chains;
 use crate::transport::poller::settle::{CompletionSink, Finished};
-use crate::transport::poller::table::{Queue, Row, SharedQueue, Table};
+use crate::transport::poller::table::{Queue, SharedQueue};
 use crate::transport::probe::Probe;
-use crate::transport::queue::recv::{Posted, Slots};
+use crate::transport::queue::recv::{OwnReceives, Slots};
 use crate::transport::queue::send::SendQueue;
 use crate::transport::queue::transmit::Transmit;
 use crate::transport::queue::{QueueIndex, WorkId};
 
 /// A row in a CQ's table, and room on a device CQ. Drop it after the QP.
 pub struct QueueHandle {
-    cq: Arc<Cq>,
-    row: Shortcut<Row<Owner>>,
+    pub(super) cq: Arc<Cq>,
+    pub(super) installed: Installed,
     /// With its [`WorkId::INDIRECT`] mark, as the queue's `wr_id`s must give it.
     pub marked_index: QueueIndex,
-    /// The QP's number, if it is on a shared receive queue.
-    shared_qp: Option<NonZeroU32>,
     pub device_cq: Arc<DeviceCq>,
     reservation: CqReservation,
+}
+
+/// What was put in the row. A queue outlives its place there, for the sake of the lanes to it.
+pub(super) enum Installed {
+    Nothing,
+    Sends(Shortcut<SendQueue>),
+    Receives(Shortcut<OwnReceives>),
+    /// A shared receive queue, for the QP of this number.
+    Shared(u32),
 }
 
 /// How far a send queue has got with what is outstanding.
@@ -57,68 +61,45 @@ impl QueueHandle {
     ) -> Result<Self> {
         let mut state = cq.control();
         let State { poller, channel, .. } = &mut *state;
-        let (index, row) = poller.table.add(owner)?;
+        let index = poller.table.add(owner)?;
         let device_cq = poller.reserve(channel.as_ref(), reservation);
         let device_cq = device_cq.inspect_err(|_| poller.table.close(index))?;
         state.refresh();
         drop(state);
         in_use::add(cq);
         let marked_index = if indirect { index | WorkId::INDIRECT } else { index };
-        Ok(Self { cq: Arc::clone(cq), row, marked_index, shared_qp: None, device_cq, reservation })
+        let installed = Installed::Nothing;
+        Ok(Self { cq: Arc::clone(cq), installed, marked_index, device_cq, reservation })
     }
 
     fn index(&self) -> QueueIndex {
         self.marked_index & !WorkId::INDIRECT
     }
 
-    /// `table` is this handle's CQ's.
-    #[inline(always)]
-    fn row<'a>(&'a self, table: &'a mut Table<Owner>) -> &'a mut Row<Owner> {
-        // SAFETY: that table owns the row, and this is the row's only shortcut.
-        unsafe { self.row.follow(table) }
+    fn queue<'a>(&self, state: &'a mut State) -> &'a mut Queue {
+        &mut state.poller.table[self.index()].queue
     }
 
-    #[inline(always)]
-    fn queue<'a>(&'a self, state: &'a mut State) -> &'a mut Queue {
-        &mut self.row(&mut state.poller.table).queue
-    }
-
-    fn sends<'a>(&'a self, state: &'a mut State) -> Option<&'a mut SendQueue> {
+    fn sends<'a>(&self, state: &'a mut State) -> Option<&'a mut SendQueue> {
         if let Queue::Send(queue) = self.queue(state) { Some(queue) } else { None }
     }
 
-    pub fn install(&self, queue: Queue) {
+    pub fn install(&mut self, queue: Queue) {
+        self.installed = match &queue {
+            Queue::Send(queue) => Installed::Sends(queue.shortcut()),
+            Queue::Recv(queue) | Queue::Datagram(queue) => Installed::Receives(queue.shortcut()),
+            Queue::Shared(_) | Queue::Vacant => Installed::Nothing,
+        };
         *self.queue(&mut self.cq.control()) = queue;
     }
 
     /// Installs a shared queue, whose completions name only their QP.
     pub fn share(&mut self, queue: &Arc<SharedQueue>, qp_number: u32) -> Result<()> {
         let state = &mut *self.cq.control();
-        state.poller.table.by_qp.try_reserve(1)?;
-        // This replaces any closing QP of the same number that has not left the table yet.
-        state.poller.table.by_qp.insert(qp_number, self.marked_index);
-        self.shared_qp = NonZeroU32::new(qp_number);
+        state.poller.table.by_qp.insert(qp_number, self.marked_index)?;
+        self.installed = Installed::Shared(qp_number);
         *self.queue(state) = Queue::Shared(Arc::clone(queue));
         Ok(())
-    }
-
-    /// See [`SendQueue::try_post`]. It also declines if `veto` is not zero.
-    #[inline(always)]
-    pub fn try_send<const ANY: bool>(
-        &self,
-        threading: impl Threading,
-        veto: u32,
-        transmit: Transmit,
-        buffer: Buffer,
-    ) -> Option<Status> {
-        let poller = &mut self.cq.state.try_enter_unless(threading, veto | held_chains())?.poller;
-        let Queue::Send(queue) = &mut self.row(&mut poller.table).queue else { return None };
-        let status = queue.try_post::<ANY>(&mut poller.request, transmit, buffer)?;
-        if !status.is_ok() {
-            std::hint::cold_path();
-            poller.retract();
-        }
-        Some(status)
     }
 
     /// Posts any send, or holds it if it has `FI_MORE`.
@@ -161,22 +142,6 @@ impl QueueHandle {
             }
             Err(Error::AGAIN)
         })
-    }
-
-    /// See [`crate::transport::queue::recv::RecvQueue::try_post`].
-    #[inline(always)]
-    pub fn try_recv<const DGRAM: bool>(
-        &self,
-        threading: impl Threading,
-        buffer: Buffer,
-        context: usize,
-        flags: u64,
-    ) -> Option<Posted> {
-        match self.queue(&mut *self.cq.state.try_enter_unless(threading, held_chains())?) {
-            Queue::Recv(queue) if !DGRAM => queue.try_post::<false>(buffer, context, flags),
-            Queue::Datagram(queue) if DGRAM => queue.try_post::<true>(buffer, context, flags),
-            _ => None,
-        }
     }
 
     pub fn recv(
@@ -291,7 +256,7 @@ impl QueueHandle {
             backlog.finish(
                 threading,
                 self.index(),
-                &mut self.row(&mut poller.table).owner,
+                &mut poller.table[self.index()].owner,
                 finished,
             );
         });
@@ -299,8 +264,8 @@ impl QueueHandle {
     }
 
     /// Lets go of the QP. A shared queue stays, for buffers that the QP may yet give back.
-    pub fn vacate(&self) {
-        if self.shared_qp.is_none() {
+    pub fn vacate(&mut self) {
+        if !matches!(self.installed, Installed::Shared(_)) {
             self.install(Queue::Vacant);
         }
     }
@@ -314,13 +279,10 @@ impl Drop for QueueHandle {
         // room is used again; if that is not certain, both stay taken.
         let clean = state.collect_all(self.cq.domain.threading).is_ok();
         let table = &mut state.poller.table;
-        let number = self.shared_qp.map(NonZeroU32::get);
-        if let Some(number) =
-            number.filter(|number| table.by_qp.get(number) == Some(&self.marked_index))
-        {
-            table.by_qp.remove(&number);
+        if let Installed::Shared(number) = self.installed {
+            table.by_qp.remove(number, self.marked_index);
         }
-        let row = self.row(table);
+        let row = &mut table[self.index()];
         row.queue = Queue::Vacant;
         row.owner.unread += usize::from(!clean);
         table.close(self.index());

@@ -8,6 +8,7 @@ mod backlog;
 mod direct;
 pub mod handle;
 pub mod in_use;
+pub mod lanes;
 pub mod outbox;
 pub mod output;
 pub mod owner;

@@ -12,6 +12,9 @@ pub enum Naming {
     Endpoint,
 }
 
+/// Where an [`Output`] is kept while the driver polls.
+pub type Parked = [usize; 2];
+
 /// The program's buffers for one read.
 pub trait Output {
     const NAMING: Naming;
@@ -19,6 +22,9 @@ pub trait Output {
     /// How many more entries fit.
     fn room(&self) -> usize;
     fn written(&self) -> usize;
+    /// Runs `call` with the buffers' addresses kept in `parked`. The caller has that at hand anyway,
+    /// so it need save no registers for them.
+    fn parked_during<T>(&mut self, parked: &mut Parked, call: impl FnOnce() -> T) -> T;
     /// Adds an entry, and its name as `NAMING` has it.
     ///
     /// # Safety

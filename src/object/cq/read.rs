@@ -8,60 +8,93 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Cq;
+use super::direct::Delivered;
 use super::output::Output;
 use super::state::State;
 use crate::base::error::{Error, Result};
-use crate::base::lock::{Level, Threading};
+use crate::base::lock::{Guard, Level, Threading};
 use crate::base::log::refuse;
 use crate::transport::poller::{Direct, Poller};
 
-/// What came of the first tier.
+/// How far [`Cq::try_read`] got.
+pub enum Begun<'a, M: Threading> {
+    /// It did not poll, and the read is up to [`Cq::read`].
+    Declined,
+    Several(Several<'a, M>),
+    Done(Attempt),
+}
+
+/// What came of the first tier's poll.
 pub enum Attempt {
     Read(usize),
     Empty,
-    /// It did not poll, and the read is up to [`Cq::read`].
-    Declined,
-    /// It polled, and [`Cq::read`] should go on for so many more entries. There is always room for
-    /// them, which spares the first tier from keeping the number that was asked for.
-    Unfinished(usize),
+    /// It polled and has `written` entries, and [`Cq::read`] should go on for `left` more. There is
+    /// always room for them, which spares the first tier from keeping the number that was asked for.
+    Unfinished {
+        written: usize,
+        left: usize,
+    },
     /// It polled, and has no entry and nothing left. [`Cq::read`] should try for one.
     Fruitless,
+}
+
+/// A poll that found several completions, with the CQ still entered.
+#[repr(C)]
+pub struct Several<'a, M: Threading> {
+    state: Guard<'a, State, M>,
+    pub count: usize,
+}
+
+impl<M: Threading> Several<'_, M> {
+    /// The rest of the first tier, which takes more registers than one completion does.
+    #[inline(always)]
+    pub fn deliver(mut self, out: &mut impl Output) -> Attempt {
+        let Poller { batch, table, .. } = &mut self.state.poller;
+        let (written, left) = table.deliver_all(batch.get(..self.count).unwrap_or_default(), out);
+        if left > 0 {
+            self.state.poller.leave(self.count - left..self.count);
+            return Attempt::Unfinished { written, left };
+        }
+        if written > 0 { Attempt::Read(written) } else { Attempt::Fruitless }
+    }
 }
 
 impl Cq {
     /// The first tier. It cannot panic.
     #[inline(always)]
-    pub fn try_read<O: Output>(&self, threading: impl Threading, out: &mut O) -> Attempt {
-        let Some(mut state) = self.state.try_enter(threading) else { return Attempt::Declined };
-        let State { poller, idle, .. } = &mut *state;
-        let Poller { direct, device, batch, table, .. } = poller;
-        let (asked, first) = (out.room(), batch.as_ptr().addr());
-        if asked.wrapping_sub(1) >= *direct as usize {
-            return Attempt::Declined;
-        }
-        let mut rest = match device.poll(batch.get_mut(..asked).unwrap_or_default()) {
-            Ok(polled @ [_, ..]) => polled,
-            Ok([]) => {
-                *idle = idle.wrapping_add(1);
-                return if *idle != 0 { Attempt::Empty } else { Attempt::Fruitless };
-            }
-            Err(_) => return Attempt::Fruitless,
+    pub fn try_read<O: Output, M: Threading>(&self, threading: M, out: &mut O) -> Begun<'_, M> {
+        let Some(mut state) = self.state.try_enter(threading) else {
+            return Begun::Declined;
         };
-        while let [wc, later @ ..] = rest {
-            // SAFETY: there was room for all that were polled, and each emits at most once.
-            let emit = |completion, name| unsafe { out.push_unchecked(completion, name) };
-            if table.deliver_simply::<O>(wc, emit).is_none() {
-                std::hint::cold_path();
-                let (start, left) = ((rest.as_ptr().addr() - first) / size_of_val(wc), rest.len());
-                poller.leave(start..start + left);
-                return Attempt::Unfinished(left);
+        let State { poller, idle, parked, .. } = &mut *state;
+        let Poller { direct, device, batch, table, .. } = poller;
+        let asked = out.room();
+        if asked.wrapping_sub(1) >= *direct as usize {
+            return Begun::Declined;
+        }
+        let polled =
+            out.parked_during(parked, || device.fill(batch.get_mut(..asked).unwrap_or_default()));
+        if polled != 1 {
+            std::hint::cold_path();
+            if polled == 0 {
+                *idle = idle.wrapping_add(1);
+                return Begun::Done(if *idle != 0 { Attempt::Empty } else { Attempt::Fruitless });
             }
-            rest = later;
+            std::hint::cold_path();
+            return match polled {
+                ..0 => Begun::Done(Attempt::Fruitless),
+                count => Begun::Several(Several { state, count: count as usize }),
+            };
         }
-        match out.written() {
-            0 => Attempt::Fruitless,
-            written => Attempt::Read(written),
-        }
+        Begun::Done(match table.deliver_one(&batch[0], out) {
+            Some(Delivered::Entry) => Attempt::Read(1),
+            Some(Delivered::Nothing) => Attempt::Fruitless,
+            None => {
+                std::hint::cold_path();
+                poller.leave(0..1);
+                Attempt::Unfinished { written: 0, left: 1 }
+            }
+        })
     }
 
     /// Drives the endpoints that complete in software, and reads from the second tier on.

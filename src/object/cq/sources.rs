@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::ffi::sys::{FI_ADDR_NOTAVAIL, IBV_WC_GRH, fi_addr_t};
 use crate::ffi::verbs::cq::Wc;
 use crate::info::Port;
-use crate::object::av::Lookup;
+use crate::object::av::{IndexView, Lookup};
 use crate::proto::addr::sender::{GRH_LEN, plain_source_gid, source_gid};
 use crate::proto::addr::{Gid, Key, UdAddr};
 use crate::transport::connection::Connection;
@@ -30,17 +30,34 @@ pub struct Senders {
 }
 
 impl Senders {
-    /// The source of a datagram, unless it is an error entry or its header is ambiguous.
     #[inline(always)]
-    pub fn try_find(&self, wc: &Wc, header: &[u8; GRH_LEN]) -> Option<fi_addr_t> {
+    pub fn finder(&self) -> Option<Finder<'_>> {
+        Some(Finder { index: self.av.sources()?, senders: self })
+    }
+}
+
+/// Names datagrams until the AV changes. It cannot panic.
+#[derive(Clone, Copy)]
+pub struct Finder<'a> {
+    index: IndexView<'a>,
+    senders: &'a Senders,
+}
+
+impl Finder<'_> {
+    /// The source of a datagram, unless it is an error entry, its header is ambiguous or the AV has
+    /// changed.
+    #[inline(always)]
+    pub fn find(self, wc: &Wc, header: &[u8; GRH_LEN]) -> Option<fi_addr_t> {
         let key = match wc.wc_flags & IBV_WC_GRH {
             0 => Key::of_lid(wc.slid, wc.src_qp),
-            _ => Key::of_gid(plain_source_gid(header, self.ethernet)?, wc.src_qp),
+            _ => Key::of_gid(plain_source_gid(header, self.senders.ethernet)?, wc.src_qp),
         };
-        match self.av.source(key) {
-            FI_ADDR_NOTAVAIL if self.strict => None,
-            source => Some(source),
-        }
+        let source = match self.index.find(key) {
+            Some(entry) => entry.into(),
+            None if self.senders.strict => return None,
+            None => FI_ADDR_NOTAVAIL,
+        };
+        self.index.is_current().then_some(source)
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 
 use super::backlog::Backlog;
+use super::output::Parked;
 use super::owner::Owner;
 use crate::base::error::Result;
 use crate::base::lock::Level;
@@ -21,6 +22,7 @@ const ERROR_DATA: usize = 64;
 pub struct State {
     /// Counts reads that found nothing. Each time it wraps, the device's health is checked.
     pub idle: u8,
+    pub parked: Parked,
     pub poller: Poller<Owner>,
     pub backlog: Backlog,
     /// How many endpoints write entries in software.
@@ -37,8 +39,18 @@ pub struct State {
 
 impl State {
     pub fn new(poller: Poller<Owner>, backlog: Backlog) -> Self {
-        let (idle, writers, channel, stalled, stopped_queues) = Default::default();
-        Self { idle, poller, backlog, writers, channel, stalled, lent: [0; _], stopped_queues }
+        let (idle, parked, writers, channel, stalled, stopped_queues) = Default::default();
+        Self {
+            idle,
+            parked,
+            poller,
+            backlog,
+            writers,
+            channel,
+            stalled,
+            lent: [0; _],
+            stopped_queues,
+        }
     }
 
     pub fn refresh(&mut self) {

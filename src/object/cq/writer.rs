@@ -34,7 +34,7 @@ impl CqWriter {
     /// `endpoint` is the address of the endpoint's handle.
     pub fn new(cq: &Arc<Cq>, endpoint: usize) -> Result<Self> {
         let state = &mut *cq.control();
-        let (index, _) = state.poller.table.add(Owner { endpoint, ..Owner::default() })?;
+        let index = state.poller.table.add(Owner { endpoint, ..Owner::default() })?;
         state.writers += 1;
         state.refresh();
         Ok(Self { cq: Arc::clone(cq), index })

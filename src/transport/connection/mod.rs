@@ -121,13 +121,13 @@ impl Connection {
     /// Whether sends are accepted.
     #[inline(always)]
     pub fn is_open(&self) -> bool {
-        self.veto() == 0
+        self.phase.load(Ordering::Acquire) == OPEN
     }
 
-    /// Zero while it is open.
+    /// A word that is zero while it is open.
     #[inline(always)]
-    pub fn veto(&self) -> u32 {
-        self.phase.load(Ordering::Acquire)
+    pub fn veto(&self) -> &AtomicU32 {
+        &self.phase
     }
 
     /// Whether the QP is in the error state, or about to be.

@@ -3,6 +3,7 @@
 //! Its owner may poll [`Poller::device`] itself, and take plain successes straight from the table.
 //! Everything else is *settled*: turned into finished operations for a [`CompletionSink`].
 
+mod by_qp;
 pub mod devices;
 pub mod settle;
 pub mod table;
@@ -55,7 +56,8 @@ pub struct Poller<O> {
     pub table: Table<O>,
     /// One for all its send queues, so that it stays in the cache.
     pub request: Prebuilt,
-    pub batch: [Wc; BATCH],
+    /// Boxed, so that finding it again after a poll is a load and takes no saved register.
+    pub batch: Box<[Wc; BATCH]>,
     /// The part of `batch` that the owner polled but did not get through. It comes before anything
     /// that is polled later.
     pub unsettled: Range<usize>,
@@ -75,7 +77,7 @@ impl<O: Default> Poller<O> {
             device: CqPoll::default(),
             table: Table::default(),
             request: Prebuilt::new(),
-            batch: [Wc::default(); BATCH],
+            batch: Box::new([Wc::default(); BATCH]),
             unsettled: 0..0,
             held: Vec::new(),
             devices: DeviceCqs::new(plan),
@@ -197,7 +199,7 @@ impl<O: Default> Poller<O> {
         let _ = self.collect(threading, sink, usize::MAX);
         let Some(Row { queue: Queue::Send(queue), owner }) = self.table.get(index) else { return };
         let failure = Some(Failure::new(error, sys::IBV_WC_LOC_QP_OP_ERR));
-        let mut outlet = Outlet { threading, index, owner, sink };
+        let mut outlet = Outlet { threading, index, owner: &mut **owner, sink };
         queue.ring.take_back(refused).for_each(|slot| outlet.finish_send(slot, failure));
         sink.fault(owner, Fault::Refused);
     }

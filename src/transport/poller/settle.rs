@@ -73,7 +73,7 @@ impl<O, S: CompletionSink<O>> Outlet<'_, O, S> {
             self.finish(Finished {
                 completion,
                 failure: slot.failure().or(otherwise.filter(|_| !slot.is_completed())),
-                asked: slot.has(SendSlot::WANTED),
+                asked: !slot.has(SendSlot::UNWANTED),
                 injected: slot.has(SendSlot::INJECTED),
                 ..Finished::default()
             });
@@ -123,20 +123,16 @@ impl<O: Default> Table<O> {
     pub fn settle(&mut self, threading: Level, sink: &mut impl CompletionSink<O>, wc: &Wc) {
         let Some(index) = self.index_of(wc).map(|index| index & !WorkId::INDIRECT) else { return };
         let Some(Row { queue, owner }) = self.get(index) else { return };
-        let mut outlet = Outlet { threading, index, owner, sink };
+        let mut outlet = Outlet { threading, index, owner: &mut **owner, sink };
         match queue {
             Queue::Send(queue) => {
-                queue.ring.complete(
-                    WorkId(wc.wr_id).key(),
-                    wc.status,
-                    wc.vendor_err,
-                    queue.ordered,
-                );
+                let (sequence, ordered) = (WorkId(wc.wr_id).key(), queue.ordered);
+                queue.ring.complete(sequence, wc.status, wc.vendor_err, ordered);
                 while let Some(slot) = queue.ring.take_oldest(false) {
                     outlet.finish_send(slot, None);
                 }
             }
-            Queue::Recv(queue) | Queue::Datagram(queue) => outlet.finish_receive(queue, wc),
+            Queue::Recv(queue) | Queue::Datagram(queue) => outlet.finish_receive(&mut **queue, wc),
             Queue::Shared(shared) => {
                 outlet.finish_receive(&mut shared.receives.enter(threading), wc)
             }
@@ -162,17 +158,19 @@ impl<O: Default> Table<O> {
         broken: bool,
     ) {
         let Some(Row { queue, owner }) = self.get(index) else { return };
-        let mut outlet = Outlet { threading, index, owner, sink };
+        let mut outlet = Outlet { threading, index, owner: &mut **owner, sink };
         let status = if broken { sys::IBV_WC_FATAL_ERR } else { sys::IBV_WC_WR_FLUSH_ERR };
         let failure = Failure::new(Error::CANCELED, status);
         match queue {
             Queue::Send(sends) => {
+                sends.stop_fast_path();
                 // Unsignalled requests too: nothing says that they arrived.
                 while let Some(slot) = sends.ring.take_oldest(true) {
                     outlet.finish_send(slot, Some(failure));
                 }
             }
             Queue::Recv(queue) | Queue::Datagram(queue) => {
+                queue.stop_fast_path();
                 outlet.cancel_receives(&mut queue.slots, failure, false);
             }
             Queue::Shared(shared) if broken => {

@@ -2,18 +2,16 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
+use super::by_qp::ByQp;
 use crate::base::error::Result;
 use crate::base::lock::Lock;
-use crate::base::stable::{Shortcut, Stable};
-use crate::ffi::sys;
+use crate::base::stable::Stable;
 use crate::ffi::verbs::cq::Wc;
 use crate::ffi::verbs::qp::Srq;
-use crate::transport::queue::recv::{Pool, RecvQueue, RecvSlot};
-use crate::transport::queue::ring::Ring;
+use crate::transport::queue::recv::{OwnReceives, Pool, RecvQueue};
 use crate::transport::queue::send::SendQueue;
 use crate::transport::queue::{QueueIndex, WorkId};
 
@@ -26,11 +24,11 @@ pub struct SharedQueue {
 #[derive(Default)]
 #[repr(u8)]
 pub enum Queue {
-    Send(SendQueue),
+    Send(Stable<SendQueue>),
     /// A connection's own receives.
-    Recv(RecvQueue<Ring<RecvSlot>>),
+    Recv(Stable<OwnReceives>),
     /// A datagram endpoint's own receives.
-    Datagram(RecvQueue<Ring<RecvSlot>>),
+    Datagram(Stable<OwnReceives>),
     Shared(Arc<SharedQueue>),
     /// Before the QP exists, once it is gone, and for an owner that completes in software.
     #[default]
@@ -41,18 +39,17 @@ pub enum Queue {
 #[derive(Default)]
 pub struct Row<O> {
     pub queue: Queue,
-    pub owner: O,
+    pub owner: Box<O>,
 }
 
 #[derive(Default)]
 pub struct Table<O> {
-    rows: Vec<Stable<Row<O>>>,
+    rows: Vec<Row<O>>,
     /// The lowest is used first, so that the table can shrink from its end.
     /// It has room for every row, and may also hold indices past their end.
     free: BinaryHeap<Reverse<QueueIndex>>,
     is_free: Vec<bool>,
-    /// For each QP on a shared receive queue, the index that its `wr_id` cannot give.
-    pub by_qp: FxHashMap<u32, QueueIndex>,
+    pub by_qp: ByQp,
 }
 
 impl<O: Default> Table<O> {
@@ -61,7 +58,7 @@ impl<O: Default> Table<O> {
     }
 
     /// Takes a row, which stays vacant until a queue is put there.
-    pub fn add(&mut self, owner: O) -> Result<(QueueIndex, Shortcut<Row<O>>)> {
+    pub fn add(&mut self, owner: O) -> Result<QueueIndex> {
         let index = match self.free.pop() {
             Some(Reverse(index)) if index < self.len() => index,
             _ => {
@@ -70,19 +67,18 @@ impl<O: Default> Table<O> {
                 self.is_free.try_reserve(1)?;
                 self.rows.try_reserve(1)?;
                 self.is_free.push(false);
-                self.rows.push(Stable::new(Row::default()));
+                self.rows.push(Row::default());
                 self.len() - 1
             }
         };
         self.is_free[index as usize] = false;
-        let row = &mut self.rows[index as usize];
-        row.owner = owner;
-        Ok((index, row.shortcut()))
+        *self[index].owner = owner;
+        Ok(index)
     }
 
     /// It takes no memory, so closing works when there is none.
     pub fn remove(&mut self, index: QueueIndex) {
-        *self.rows[index as usize] = Row::default();
+        (self[index].queue, *self[index].owner) = Default::default();
         self.is_free[index as usize] = true;
         self.free.push(Reverse(index));
         while self.is_free.pop_if(|is_free| *is_free).is_some() {
@@ -95,14 +91,14 @@ impl<O: Default> Table<O> {
 
     #[inline(always)]
     pub fn get(&mut self, index: QueueIndex) -> Option<&mut Row<O>> {
-        self.rows.get_mut(index as usize).map(|row| &mut **row)
+        self.rows.get_mut(index as usize)
     }
 
     /// The work queue that a completion is from, with its [`WorkId::INDIRECT`] mark.
     #[inline(always)]
-    pub fn index_of(&self, wc: &Wc) -> Option<QueueIndex> {
-        match WorkId(wc.wr_id).queue() {
-            WorkId::SHARED => self.by_qp.get(&wc.qp_num).copied(),
+    pub fn index_of(&mut self, wc: &Wc) -> Option<QueueIndex> {
+        match *WorkId::parts_of(wc).0 {
+            WorkId::SHARED => self.by_qp.get(wc.qp_num),
             index => Some(index),
         }
     }
@@ -110,9 +106,20 @@ impl<O: Default> Table<O> {
     /// The row that a completion is from, if it succeeded and is for the direct path.
     #[inline(always)]
     pub fn succeeded(&mut self, wc: &Wc, index: QueueIndex) -> Option<&mut Row<O>> {
-        // Success is zero, so any other status puts the index out of range.
-        const { assert!(sys::IBV_WC_SUCCESS == 0) };
-        let index = u64::from(wc.status) << 32 | u64::from(index);
-        self.rows.get_mut(usize::try_from(index).ok()?).map(|row| &mut **row)
+        self.rows.get_mut(usize::try_from(WorkId::unless_failed(wc, index)).ok()?)
+    }
+}
+
+impl<O> Index<QueueIndex> for Table<O> {
+    type Output = Row<O>;
+
+    fn index(&self, index: QueueIndex) -> &Row<O> {
+        &self.rows[index as usize]
+    }
+}
+
+impl<O> IndexMut<QueueIndex> for Table<O> {
+    fn index_mut(&mut self, index: QueueIndex) -> &mut Row<O> {
+        &mut self.rows[index as usize]
     }
 }

@@ -9,6 +9,7 @@ pub mod transmit;
 
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
+use crate::ffi::sys;
 use crate::ffi::verbs::Status;
 use crate::ffi::verbs::cq::Wc;
 
@@ -36,6 +37,14 @@ impl WorkId {
     pub fn parts_of(wc: &Wc) -> (&QueueIndex, &u32) {
         let [first, second]: &[u32; 2] = zerocopy::transmute_ref!(&wc.wr_id);
         if cfg!(target_endian = "little") { (second, first) } else { (first, second) }
+    }
+
+    /// The index of a completion that succeeded. Success is zero, so any other status
+    /// puts it out of every table's range.
+    #[inline(always)]
+    pub fn unless_failed(wc: &Wc, index: QueueIndex) -> u64 {
+        const { assert!(sys::IBV_WC_SUCCESS == 0) };
+        u64::from(wc.status) << 32 | u64::from(index)
     }
 
     #[inline(always)]

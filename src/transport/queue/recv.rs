@@ -161,6 +161,9 @@ impl Slots for Pool {
 /// On failure, what the driver said and the receive's context.
 pub type Posted = std::result::Result<(), (Status, usize)>;
 
+/// An endpoint's own receive queue.
+pub type OwnReceives = RecvQueue<Ring<RecvSlot>>;
+
 pub struct RecvQueue<S> {
     pub slots: S,
     /// Datagram queues have these.
@@ -194,21 +197,24 @@ impl<S: Slots> RecvQueue<S> {
         Self { slots, hidden, datagrams, poster, index, needs_sge, fast_len }
     }
 
-    /// Has every receive's flags kept, for selective completion. The fast path keeps them only in a
-    /// shared queue, which cannot know whether an endpoint will want them.
-    pub fn keep_flags(&mut self) {
+    /// Has [`Self::try_post`] decline from now on. It keeps a receive's flags only in a shared queue,
+    /// which cannot know whether an endpoint will want them for selective completion.
+    pub fn stop_fast_path(&mut self) {
         self.fast_len = 0;
     }
 
     /// Posts the common case: one registered buffer. `None` leaves the operation, valid or not, to
     /// [`Self::post`]. `DGRAM` says whether the queue is for datagrams.
+    ///
+    /// The receive is counted even if the device refuses it, so that nothing of the queue need be
+    /// kept across the call. [`Self::retract`] takes it back.
     #[inline(always)]
     pub fn try_post<const DGRAM: bool>(
         &mut self,
         buffer: Buffer,
         context: usize,
         flags: u64,
-    ) -> Option<Posted> {
+    ) -> Option<Status> {
         if buffer.is_null() || buffer.len().wrapping_sub(1) >= self.fast_len || !buffer.has_key() {
             return None;
         }
@@ -227,16 +233,16 @@ impl<S: Slots> RecvQueue<S> {
             }
         }
         self.slots.occupy();
-        let status = match header {
+        Some(match header {
             Some(header) => self.poster.post_prepared(id, [header, buffer]),
             None => self.poster.post_prepared(id, [buffer]),
-        };
-        if !status.is_ok() {
-            std::hint::cold_path();
-            // Read back, so that the post need not keep it in a register.
-            return Some(Err((status, self.slots.retract(key).map_or(0, |slot| slot.context))));
-        }
-        Some(Ok(()))
+        })
+    }
+
+    /// Takes back the receive that [`Self::try_post`] has just failed to post, and gives its context.
+    #[inline(always)]
+    pub fn retract(&mut self) -> usize {
+        self.slots.retract(WorkId(self.poster.prepared_id()).key()).map_or(0, |slot| slot.context)
     }
 
     /// Posts any receive.

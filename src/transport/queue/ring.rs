@@ -11,6 +11,8 @@ pub struct Ring<T> {
     limit: u32,
     /// How many operations fit without growing.
     room: u32,
+    /// One more than that: the way from the last that was retired to `limit`.
+    reach: u32,
     depth: u32,
 }
 
@@ -22,7 +24,8 @@ impl<T: Copy + Default> Ring<T> {
     pub fn new(depth: u32, room: u32) -> Result<Self> {
         let room = room.min(depth);
         let slots = WrappingArray::new(room)?;
-        Ok(Self { slots, head: Self::FIRST, limit: Self::FIRST.wrapping_add(room), room, depth })
+        let (head, limit) = (Self::FIRST, Self::FIRST.wrapping_add(room));
+        Ok(Self { slots, head, limit, room, reach: room + 1, depth })
     }
 
     /// The sequence number of the oldest operation that has not been retired.
@@ -114,7 +117,7 @@ impl<T: Copy + Default> Ring<T> {
     /// Retires an outstanding operation and all before it.
     #[inline(always)]
     pub fn retire(&mut self, sequence: u32) {
-        self.limit = sequence.wrapping_add(self.room).wrapping_add(1);
+        self.limit = sequence.wrapping_add(self.reach);
     }
 
     /// Retires the operation that `oldest` gave.

@@ -2,7 +2,7 @@
 
 use super::ring::Ring;
 use super::sent::SendSlot;
-use super::transmit::{Signalling, Transmit};
+use super::transmit::{Flags, Signalling, Transmit, UsualFlags};
 use super::{QueueIndex, WorkId};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -10,7 +10,7 @@ use crate::device::abilities::Abilities;
 use crate::ffi::sys;
 use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::{Arena, Buffer, Span, Spans};
-use crate::ffi::verbs::send::{Chain, Prebuilt, Remote, SendPoster, Verb, Work};
+use crate::ffi::verbs::send::{Aimed, Chain, Remote, SendPoster, Verb, Work};
 use crate::transport::probe::Probe;
 
 #[derive(Clone, Copy, Default)]
@@ -61,6 +61,7 @@ pub struct SendQueue {
     /// The newest read that a fence waits for. By fi_endpoint(3) all later operations wait too.
     awaited_read: Option<u32>,
     fast: FastPath,
+    pub usual: UsualFlags,
 }
 
 #[derive(Default)]
@@ -76,9 +77,6 @@ struct Extras {
 struct FastPath {
     inline: usize,
     keyed: usize,
-    /// The operation flags that make a difference, and those among them of a usual operation.
-    significant: u64,
-    usual: u64,
 }
 
 /// An RMA operation of no bytes needs no key and no right.
@@ -104,6 +102,7 @@ impl SendQueue {
         let ordered = abilities.reads_complete_in_order;
         let signal_all = limits.counted || !ordered || abilities.flushes_delivered_sends;
         let untransmitted = if abilities.acknowledges { 0 } else { sys::FI_TRANSMIT_COMPLETE };
+        let unproved_levels = (sys::FI_DELIVERY_COMPLETE | untransmitted) as u32;
         let mut queue = Self {
             ring: Ring::new(limits.depth, limits.room)?,
             ordered,
@@ -112,7 +111,7 @@ impl SendQueue {
                 id: WorkId::new(if ordered { index } else { index | WorkId::INDIRECT }, 0).0,
                 mask: if signal_all { 0 } else { (1 << interval.ilog2()) - 1 },
             },
-            unproved_levels: (sys::FI_DELIVERY_COMPLETE | untransmitted) as u32,
+            unproved_levels,
             max_msg_size: limits.max_msg_size as u32,
             inject_size: limits.inject_size as u16,
             inline: limits.inline.min(limits.inject_size).min(limits.max_msg_size) as u16,
@@ -125,6 +124,7 @@ impl SendQueue {
             holds_chain: false,
             awaited_read: None,
             fast: FastPath::default(),
+            usual: UsualFlags::new(limits.selective, unproved_levels),
         };
         queue.refresh_fast_path();
         Ok(queue)
@@ -135,38 +135,37 @@ impl SendQueue {
             self.fast = FastPath::default();
             return;
         }
-        let usual = if self.selective { sys::FI_COMPLETION } else { 0 };
-        let plain = sys::FI_COMPLETION & !usual
-            | sys::FI_REMOTE_CQ_DATA
-            | sys::FI_INJECT_COMPLETE
-            | sys::FI_TRANSMIT_COMPLETE;
         self.fast = FastPath {
             inline: if self.device_memory { 0 } else { self.inline.into() },
             keyed: self.max_msg_size as usize,
-            usual,
-            significant: !plain | u64::from(self.unproved_levels),
         };
     }
 
+    /// Has [`Self::try_post`] decline from now on, as the queue leaves its poller.
+    pub fn stop_fast_path(&mut self) {
+        self.fast = FastPath::default();
+    }
+
     /// Posts the common case: one buffer that the device takes as it is, with plain flags. `None`
-    /// leaves the operation, valid or not, to [`Self::post`]. Only with `ANY` does it take
-    /// `FI_INJECT`, or the lack of `FI_COMPLETION` where that is selective.
+    /// leaves the operation, valid or not, to [`Self::post`].
     ///
     /// The request is counted even if the device refuses it, so that nothing of the queue need be
     /// kept across the call. The caller takes it back.
     #[inline(always)]
-    pub fn try_post<const ANY: bool>(
+    pub fn try_post(
         &mut self,
-        request: &mut Prebuilt,
+        request: Aimed<'_>,
         transmit: Transmit,
+        screen: Flags,
         buffer: Buffer,
     ) -> Option<Status> {
-        let (wanted, injected) = match transmit.flags & self.fast.significant {
+        let (wanted, injected) = match self.usual.deviations(transmit.flags) {
             _ if transmit.injected => (false, true),
-            usual if usual == self.fast.usual => (true, false),
-            _ if !ANY => return None,
+            _ if screen == Flags::Vetted => (true, false),
+            0 => (true, false),
+            _ if screen == Flags::Usual => return None,
             other if other & !(sys::FI_COMPLETION | sys::FI_INJECT) != 0 => return None,
-            other => (other & sys::FI_COMPLETION == self.fast.usual, other & sys::FI_INJECT != 0),
+            other => (other & sys::FI_COMPLETION == 0, other & sys::FI_INJECT != 0),
         };
         let last_byte = buffer.len().wrapping_sub(1);
         let flags = if buffer.is_null() || transmit.data.is_some() && self.iwarp {
@@ -178,10 +177,11 @@ impl SendQueue {
         } else {
             return None;
         };
-        let request = request.load(buffer);
-        let (work, slot) = self.signalling.describe(transmit, wanted, self.ring.next()?, flags);
-        self.ring.push(slot);
-        Some(self.poster.post_one(request, work))
+        let (sequence, vacant) = self.ring.vacant()?;
+        let (work, slot) = self.signalling.describe(transmit, wanted, sequence, flags);
+        *vacant = slot;
+        self.ring.advance();
+        Some(self.poster.post_aimed(request, buffer, work))
     }
 
     /// Posts any operation, or adds it to the chain: if it has `FI_MORE`, takes several requests,
@@ -362,7 +362,7 @@ impl SendQueue {
             let id = self.signalling.id | u64::from(self.ring.make_room(1)?);
             let work = Work { id, verb, immediate: None, flags: sys::IBV_SEND_SIGNALED };
             self.poster.post(work, &[]).result()?;
-            self.ring.push(SendSlot::new(0, SendSlot::SIGNALLED));
+            self.ring.push(SendSlot::new(0, SendSlot::UNWANTED));
         }
         Ok(())
     }

@@ -16,9 +16,9 @@ pub struct SendSlot {
 }
 
 impl SendSlot {
-    /// Success is owed an entry.
-    pub const WANTED: u64 = 1 << 16;
-    pub const SIGNALLED: u64 = 1 << 17;
+    /// Success is owed no entry. The usual request has no marks.
+    pub const UNWANTED: u64 = 1 << 16;
+    pub const UNSIGNALLED: u64 = 1 << 17;
     /// It came from one of the `fi_inject` calls.
     pub const INJECTED: u64 = 1 << 18;
     /// The next request belongs to the same operation.
@@ -40,6 +40,12 @@ impl SendSlot {
     #[inline(always)]
     pub fn completion(&self) -> Completion {
         Completion::new(self.context, self.bits & 0xffff)
+    }
+
+    /// Whether it is a usual request, whose `bits` are only its completion flags.
+    #[inline(always)]
+    pub fn is_unmarked(&self) -> bool {
+        self.bits <= 0xffff
     }
 
     /// What the device has said against its operation.
@@ -79,14 +85,14 @@ impl Ring<SendSlot> {
 
     /// Retires everything, if nothing that is outstanding would complete on success.
     pub fn forget_unsignalled(&mut self) {
-        if !self.iter().any(|slot| slot.has(SendSlot::SIGNALLED)) {
+        if self.iter().all(|slot| slot.has(SendSlot::UNSIGNALLED)) {
             while self.pop().is_some() {}
         }
     }
 
     /// Whether only a further completion can tell what became of the newest operation.
     pub fn ends_unsignalled(&self) -> bool {
-        self.newest().is_some_and(|slot| !slot.has(SendSlot::SIGNALLED))
+        self.newest().is_some_and(|slot| slot.has(SendSlot::UNSIGNALLED))
     }
 }
 
@@ -104,6 +110,8 @@ mod tests {
     use crate::base::error::Error;
     use crate::ffi::sys::{FI_SEND, IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR};
 
+    const UNSIGNALLED: u64 = SendSlot::UNSIGNALLED;
+
     /// A ring of requests whose contexts count from zero, and the number of the first.
     fn ring_of(marks: &[u64]) -> (Ring<SendSlot>, u32) {
         let mut ring = Ring::new(64, 64).unwrap();
@@ -119,7 +127,7 @@ mod tests {
 
     #[test]
     fn an_ordered_completion_retires_the_unsignalled_before_it() {
-        let (mut ring, first) = ring_of(&[0, 0, SendSlot::SIGNALLED, 0]);
+        let (mut ring, first) = ring_of(&[UNSIGNALLED, UNSIGNALLED, 0, UNSIGNALLED]);
         ring.complete(first + 2, 0, 0, true);
         assert_eq!(retired(&mut ring), [(2, None)]);
         assert!(ring.len() == 1 && ring.ends_unsignalled());
@@ -148,7 +156,7 @@ mod tests {
         fn completions_in_any_order_retire_each_request_once_and_in_turn(
             order in Just((0..20_u32).collect::<Vec<_>>()).prop_shuffle(),
         ) {
-            let (mut ring, first) = ring_of(&[SendSlot::SIGNALLED; 20]);
+            let (mut ring, first) = ring_of(&[0; 20]);
             let mut seen = Vec::new();
             for at in order {
                 ring.complete(first + at, 0, 0, false);

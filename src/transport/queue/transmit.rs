@@ -30,6 +30,44 @@ impl Transmit {
     }
 }
 
+/// Tells the flags of a usual operation, which is owed an entry and needs nothing else.
+#[derive(Clone, Copy)]
+pub struct UsualFlags {
+    /// Those that make a difference.
+    significant: u64,
+    /// `FI_COMPLETION` where that is selective.
+    required: u64,
+}
+
+impl UsualFlags {
+    /// `unproved_levels` are those that take a second request.
+    pub(super) fn new(selective: bool, unproved_levels: u32) -> Self {
+        let required = if selective { sys::FI_COMPLETION } else { 0 };
+        let harmless = sys::FI_COMPLETION & !required
+            | sys::FI_REMOTE_CQ_DATA
+            | sys::FI_INJECT_COMPLETE
+            | sys::FI_TRANSMIT_COMPLETE;
+        Self { significant: !harmless | u64::from(unproved_levels), required }
+    }
+
+    /// The flags that are there or missing, and make `flags` unusual.
+    #[inline(always)]
+    pub fn deviations(self, flags: u64) -> u64 {
+        flags & self.significant ^ self.required
+    }
+}
+
+/// How much the fast path is to make of an operation's flags.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flags {
+    /// The caller knows that they are usual.
+    Vetted,
+    /// It declines unless they are usual.
+    Usual,
+    /// It also takes `FI_INJECT`, and the lack of `FI_COMPLETION` where that is selective.
+    Any,
+}
+
 /// Decides which requests are signalled, and numbers them.
 #[derive(Clone, Copy)]
 pub(super) struct Signalling {
@@ -49,14 +87,14 @@ impl Signalling {
         sequence: u32,
         flags: u32,
     ) -> (Work, SendSlot) {
-        let kind = if transmit.injected { SendSlot::INJECTED } else { 0 };
+        let kind = SendSlot::UNWANTED | if transmit.injected { SendSlot::INJECTED } else { 0 };
         let (marks, signal) = if wanted {
-            (SendSlot::WANTED | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
+            (0, sys::IBV_SEND_SIGNALED)
         } else if sequence & self.mask == 0 {
             std::hint::cold_path();
-            (kind | SendSlot::SIGNALLED, sys::IBV_SEND_SIGNALED)
+            (kind, sys::IBV_SEND_SIGNALED)
         } else {
-            (kind, 0)
+            (kind | SendSlot::UNSIGNALLED, 0)
         };
         let work = Work {
             id: self.id | u64::from(sequence),

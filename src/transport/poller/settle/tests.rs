@@ -1,4 +1,5 @@
 use super::*;
+use crate::base::stable::Stable;
 use crate::device::abilities::Abilities;
 use crate::ffi::verbs::recv::RecvPoster;
 use crate::ffi::verbs::send::{SendPoster, Verb};
@@ -46,8 +47,8 @@ impl Rig {
         let ring = Ring::new(4, 4).unwrap();
         let receives = RecvQueue::new(ring, RecvPoster::accepting(), 1, None, &abilities);
         let (mut table, first) = (Table::default(), sends.ring.tail());
-        for queue in [Queue::Send(sends), Queue::Recv(receives)] {
-            let (index, _) = table.add(()).unwrap();
+        for queue in [Queue::Send(Stable::new(sends)), Queue::Recv(Stable::new(receives))] {
+            let index = table.add(()).unwrap();
             table.get(index).unwrap().queue = queue;
         }
         Self { table, log: Log::default(), first }
@@ -124,9 +125,9 @@ fn cancelling_reports_each_operation_once_and_drops_late_completions() {
 #[test]
 fn the_table_reuses_its_lowest_row_and_shrinks() {
     let mut table = Table::<()>::default();
-    (0..4).for_each(|index| assert_eq!(table.add(()).unwrap().0, index));
+    (0..4).for_each(|index| assert_eq!(table.add(()).unwrap(), index));
     [2, 1].into_iter().for_each(|index| table.remove(index));
-    assert_eq!(table.add(()).unwrap().0, 1);
+    assert_eq!(table.add(()).unwrap(), 1);
     table.remove(3);
     assert_eq!(table.len(), 2);
 }
