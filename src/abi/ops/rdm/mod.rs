@@ -4,7 +4,6 @@
 //! reachable through a table that matches its threading level.
 
 pub mod atomic;
-mod calls;
 mod msg;
 mod rma;
 
@@ -14,7 +13,7 @@ use std::sync::Arc;
 use super::binding;
 use super::ep_handle::OpFlags;
 use super::options::{self, OptionName};
-use super::post::{Local, ends_batch};
+use super::post::{Call as Style, Local, ends_batch};
 use crate::abi::convert::args::null;
 use crate::abi::convert::control::Control;
 use crate::abi::convert::entry::entry;
@@ -88,36 +87,26 @@ pub fn publish(endpoint: Endpoint, info: &Info, context: *mut c_void) -> *mut fi
     Handle::new(Arc::new(endpoint), (info.tx.op_flags, info.rx.op_flags), None).publish(context)
 }
 
-/// Which flags and context a transmit call runs under.
-#[derive(Clone, Copy)]
-enum Style {
-    /// The endpoint's default flags, with a context.
-    Plain(*mut c_void),
-    /// Its own flags, with a context.
-    Flagged(*mut c_void, u64),
-    Inject,
-}
-
-impl Style {
-    /// A flagged call sends `data` only if its flags say so.
-    ///
-    /// # Safety
-    /// `fid` is an open RDM endpoint.
-    #[inline(always)]
-    unsafe fn call(self, fid: *mut fid_ep, destination: fi_addr_t, data: Option<u64>) -> Call {
-        // SAFETY: the caller's promise.
-        let (defaults, own) = unsafe { (object::<Handle>(fid).tx_flags.get(), (*fid).fid.context) };
-        let defaults =
-            defaults & !sys::FI_REMOTE_CQ_DATA | data.map_or(0, |_| sys::FI_REMOTE_CQ_DATA);
-        let (context, flags) = match self {
-            Self::Plain(context) => (context, defaults),
-            Self::Flagged(context, flags) => (context, flags),
-            // fi_endpoint(3): an operation with no context fails under the endpoint's.
-            Self::Inject => (own, defaults | sys::FI_INJECT),
-        };
-        let injected = matches!(self, Self::Inject);
-        Call { destination, context: context as usize, injected, flags, data: data.unwrap_or(0) }
-    }
+/// What a transmit call comes to. A flagged one sends `data` only if its flags say so.
+///
+/// # Safety
+/// `fid` is an open RDM endpoint.
+#[inline(always)]
+unsafe fn describe(
+    fid: *mut fid_ep,
+    (style, destination, data): (Style, fi_addr_t, Option<u64>),
+) -> Call {
+    // SAFETY: the caller's promise.
+    let (defaults, own) = unsafe { (object::<Handle>(fid).tx_flags.get(), (*fid).fid.context) };
+    let defaults = defaults & !sys::FI_REMOTE_CQ_DATA | data.map_or(0, |_| sys::FI_REMOTE_CQ_DATA);
+    let (context, flags) = match style {
+        Style::Plain(context) => (context, defaults),
+        Style::Flagged(context, flags) => (context, flags),
+        // fi_endpoint(3): an operation with no context fails under the endpoint's.
+        Style::Inject => (own, defaults | sys::FI_INJECT),
+    };
+    let injected = matches!(style, Style::Inject);
+    Call { destination, context: context as usize, injected, flags, data: data.unwrap_or(0) }
 }
 
 /// Runs a data call in the general way.

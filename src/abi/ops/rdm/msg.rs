@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use libc::iovec;
 
-use super::{Handle, Style, buffers, transfer, usable};
+use super::{Handle, Style, buffers, describe, transfer, usable};
 use crate::abi::convert::handle::{Table, count, object};
 use crate::abi::ops::post::{Local, Vector, buffer, message, unregistered};
 use crate::base::error::Error;
@@ -32,13 +32,13 @@ enum Path<const LOCKS: bool> {
 #[inline(always)]
 unsafe fn transmit<const LOCKS: bool>(
     (path, fid): (Path<LOCKS>, *mut fid_ep),
-    (style, to, data): (Style, fi_addr_t, Option<u64>),
+    how: (Style, fi_addr_t, Option<u64>),
     tag: Option<u64>,
     local: impl Local,
 ) -> Option<isize> {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = style.call(fid, to, data);
+        let call = describe(fid, how);
         if let Path::General = path {
             return Some(transfer(fid, call.flags, |engine| {
                 match local.single().filter(|only| only.len() > 0) {

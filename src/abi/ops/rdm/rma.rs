@@ -4,11 +4,10 @@ use std::ffi::c_void;
 
 use libc::iovec;
 
-use super::calls::{entry_points, with_message};
-use super::{Style, buffers, transfer};
+use super::{Style, buffers, describe, transfer};
 use crate::abi::convert::args::array;
-use crate::abi::convert::handle::Table;
-use crate::abi::ops::post::{Local, Vector, buffer, unregistered};
+use crate::abi::convert::handle::{Table, count};
+use crate::abi::ops::post::{Local, Vector, buffer, message, unregistered};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys::{self, fi_addr_t, fid_ep};
@@ -78,13 +77,13 @@ impl Target {
 /// `fid` is an open RDM endpoint, and `target` is as [`Target::ranges`] demands.
 unsafe fn rma<const READ: bool>(
     fid: *mut fid_ep,
-    (style, peer, data): (Style, fi_addr_t, Option<u64>),
+    how: (Style, fi_addr_t, Option<u64>),
     local: impl Local,
     target: Target,
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let mut call = style.call(fid, peer, data);
+        let mut call = describe(fid, how);
         // As a default flag it is meant for what goes out. A read has no buffer to give back early.
         call.flags &= if READ { !sys::FI_INJECT } else { !0 };
         transfer(fid, call.flags, |engine| {
@@ -95,19 +94,35 @@ unsafe fn rma<const READ: bool>(
 }
 
 /// # Safety
-/// As for [`rma`], with the arrays of `msg`.
+/// As for [`rma`], with the arrays of `msg`, which is NULL or valid.
 unsafe fn rma_message<const READ: bool>(
     fid: *mut fid_ep,
-    msg: &sys::fi_msg_rma,
+    msg: *const sys::fi_msg_rma,
     flags: u64,
 ) -> isize {
+    // SAFETY: the caller's promise.
+    let msg = match unsafe { message(msg) } {
+        Ok(msg) => msg,
+        Err(malformed) => return count(|| Err(malformed.into())),
+    };
     let how = (Style::Flagged(msg.context, flags), msg.addr, Some(msg.data));
     let target = Target::Vector(msg.rma_iov.cast(), msg.rma_iov_count);
     // SAFETY: the caller's promise.
     unsafe { rma::<READ>(fid, how, Vector::new(msg.msg_iov, msg.desc, msg.iov_count), target) }
 }
 
-entry_points! {
+/// Defines entry points from their arguments and their bodies, in which `$fid` is the endpoint.
+macro_rules! rma_calls {
+    ($fid:ident; $($name:ident($($argument:ident: $type:ty),*) => $body:expr;)*) => {$(
+        unsafe extern "C" fn $name($fid: *mut fid_ep, $($argument: $type),*) -> isize {
+            // SAFETY: the arguments are as fi_rma(3) describes them, and only the table of an RDM
+            // endpoint leads here.
+            unsafe { $body }
+        }
+    )*};
+}
+
+rma_calls! {
     fid;
     read(buf: *mut c_void, len: usize, desc: *mut c_void, from: fi_addr_t, addr: u64, key: u64,
          context: *mut c_void)
@@ -116,7 +131,7 @@ entry_points! {
           context: *mut c_void)
         => rma::<true>(fid, (Style::Plain(context), from, None), Vector::new(iov, desc, n), Target::One(addr, key));
     readmsg(msg: *const sys::fi_msg_rma, flags: u64)
-        => with_message!(msg => rma_message::<true>(fid, msg, flags));
+        => rma_message::<true>(fid, msg, flags);
     write(buf: *const c_void, len: usize, desc: *mut c_void, to: fi_addr_t, addr: u64, key: u64,
           context: *mut c_void)
         => rma::<false>(fid, (Style::Plain(context), to, None), buffer(buf, len, desc), Target::One(addr, key));
@@ -124,7 +139,7 @@ entry_points! {
            context: *mut c_void)
         => rma::<false>(fid, (Style::Plain(context), to, None), Vector::new(iov, desc, n), Target::One(addr, key));
     writemsg(msg: *const sys::fi_msg_rma, flags: u64)
-        => with_message!(msg => rma_message::<false>(fid, msg, flags));
+        => rma_message::<false>(fid, msg, flags);
     writedata(buf: *const c_void, len: usize, desc: *mut c_void, data: u64, to: fi_addr_t, addr: u64,
               key: u64, context: *mut c_void)
         => rma::<false>(fid, (Style::Plain(context), to, Some(data)), buffer(buf, len, desc), Target::One(addr, key));
