@@ -25,6 +25,8 @@ struct workload {
 	bool tagged;
 	/* The sends come before the receives. */
 	bool unexpected;
+	/* Each receive names its sender, as most of an MPI library's do. */
+	bool directed;
 	/* The buffers are in regions that the peer may read. */
 	bool readable;
 	/* Each message has buffers that are in no cache. */

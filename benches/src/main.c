@@ -28,6 +28,7 @@ static const struct workload workloads[] = {
 	{ "tagged-large", 1, .tagged = true, .readable = true, .counted = BYTES, .number = 256 << 10 },
 	{ "tagged-deep", 1, .tagged = true, .counted = IDLE_RECEIVES, .number = 1000 },
 	{ "tagged-idle", 0, .tagged = true },
+	{ "tagged-directed", 1, .tagged = true, .directed = true },
 	{ "tagged-backlog", 1, .tagged = true, .unexpected = true, .counted = IDLE_MESSAGES, .number = 1000 },
 	{ "tagged-peers", 1, .tagged = true, .shared_receives = true, .crowd = true },
 	{ "tagged-unregistered", 1, .tagged = true, .counted = BYTES, .number = 1 << 20 },

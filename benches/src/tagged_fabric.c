@@ -10,17 +10,21 @@ struct end {
 	struct fid_ep *ep;
 	struct fid_av *av;
 	struct fid_cq *transmit_cq, *receive_cq;
+	/* Whom its receives are for. */
+	fi_addr_t source;
 };
 
 static struct fi_info *offer;
 static struct fid_domain *domain;
+static bool directed;
 
 void prepare_ends(const struct job *job)
 {
 	struct fi_info *hints = fi_allocinfo();
 	struct fid_fabric *fabric;
 
-	hints->caps = FI_TAGGED;
+	hints->caps = FI_TAGGED | (job->workload.directed ? FI_DIRECTED_RECV : 0);
+	directed = job->workload.directed;
 	hints->addr_format = FI_SOCKADDR_IN;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
@@ -50,6 +54,7 @@ struct end *open_end(void)
 	MUST(fi_ep_bind(end->ep, &end->transmit_cq->fid, FI_TRANSMIT));
 	MUST(fi_ep_bind(end->ep, &end->receive_cq->fid, FI_RECV));
 	MUST(fi_enable(end->ep));
+	end->source = FI_ADDR_UNSPEC;
 	return end;
 }
 
@@ -59,6 +64,8 @@ uint64_t name_address(struct end *end, const struct sockaddr_in *address)
 
 	if (MUST(fi_av_insert(end->av, address, 1, &inserted, 0, NULL)) != 1)
 		fail("fi_av_insert", FI_EINVAL);
+	if (directed)
+		end->source = inserted;
 	return inserted;
 }
 
@@ -103,7 +110,7 @@ bool send_tagged(struct end *end, uint64_t peer, struct buffer buffer, uint64_t 
 
 void receive_tagged(struct end *end, struct buffer buffer, uint64_t tag)
 {
-	MUST(fi_trecv(end->ep, buffer.memory, buffer.size, buffer.descriptor, FI_ADDR_UNSPEC, tag, 0, end));
+	MUST(fi_trecv(end->ep, buffer.memory, buffer.size, buffer.descriptor, end->source, tag, 0, end));
 }
 
 static unsigned read_cq(struct fid_cq *cq, unsigned most)
