@@ -29,3 +29,9 @@ pub fn require_headroom() -> Result<()> {
     std::hint::black_box(probe);
     Ok(())
 }
+
+/// The capacity for a list that has `capacity` and needs `needed`, if it has an element for each
+/// connection. It grows by an eighth, where doubling would leave a third of its memory unused.
+pub fn sparing_growth(capacity: usize, needed: usize) -> usize {
+    if needed <= capacity { capacity } else { needed + needed / 8 }
+}

@@ -41,7 +41,7 @@ impl Service for Unreliable {
 
     fn sources(endpoint: &DgramEndpoint, av: Lookup) -> Sources {
         let strict = endpoint.limits.caps & sys::FI_SOURCE_ERR != 0;
-        Sources::Senders(Senders { av, ethernet: endpoint.domain.port.ethernet, strict })
+        Sources::Senders(Box::new(Senders { av, ethernet: endpoint.domain.port.ethernet, strict }))
     }
 
     /// Names the endpoint, and claims its service if it has one.

@@ -147,7 +147,7 @@ impl Backlog {
             if out.room() == 0 {
                 break;
             }
-            let name = match (O::NAMING, table.get(entry.owner).map(|row| &*row.owner)) {
+            let name = match (O::NAMING, table.get(entry.owner).map(|row| &row.owner)) {
                 (Naming::Nothing, _) | (_, None) => 0,
                 (Naming::Endpoint, Some(owner)) => owner.endpoint as u64,
                 (Naming::Source, Some(Owner { sources: Sources::Unasked, .. })) => entry.source,

@@ -284,7 +284,7 @@ impl Drop for QueueHandle {
         }
         let row = &mut table[self.index()];
         row.queue = Queue::Vacant;
-        row.owner.unread += usize::from(!clean);
+        row.owner.unread += u32::from(!clean);
         table.close(self.index());
         if clean {
             state.poller.release(&self.device_cq, self.reservation);

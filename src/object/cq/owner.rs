@@ -24,7 +24,7 @@ pub struct Owner {
     /// inject from `FI_SHUTDOWN` instead.
     pub hides_injects: bool,
     /// How many of its entries are in the backlog.
-    pub unread: usize,
+    pub unread: u32,
 }
 
 impl Table<Owner> {

@@ -19,7 +19,7 @@ pub enum Sources {
     /// By the connection's peer.
     Peer(Box<Peer>),
     /// By each datagram's header.
-    Senders(Senders),
+    Senders(Box<Senders>),
 }
 
 pub struct Senders {

@@ -4,16 +4,17 @@
 //! touch no CQ and no work queue.
 
 pub mod event;
+mod list;
 mod queue;
 pub mod sink;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use arrayvec::ArrayVec;
 use parking_lot::Mutex;
 
 use self::event::{Body, Event};
-use self::queue::Queue;
+use self::queue::{Queue, Room};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::device::events::AsyncEvents;
@@ -88,17 +89,21 @@ impl Eq {
         Ok(watch)
     }
 
-    /// Sets room aside for the events of one handle.
+    /// Sets room aside for the events of one handle: no more than a beginning and an end.
     pub fn reporter(self: &Arc<Self>) -> Result<Reporter> {
-        self.queue.lock().reserve(Reporter::EVENTS)?;
-        Ok(Reporter { eq: Arc::clone(self), posted: Mutex::default() })
+        self.reporter_with(Room { shutdowns: 0, others: 2 })
+    }
+
+    fn reporter_with(self: &Arc<Self>, room: Room) -> Result<Reporter> {
+        self.queue.lock().reserve(room)?;
+        Ok(Reporter { eq: Arc::clone(self), room: Mutex::new(room), posted: Default::default() })
     }
 
     /// Posts an event whose reading does not touch its handle. `make` runs only if there is room.
     pub fn post(&self, fid: usize, make: impl FnOnce() -> Body) -> Result<()> {
-        self.queue.lock().reserve(1)?;
+        self.queue.lock().reserve(Room::ONE)?;
         let body = make();
-        self.queue.lock().push(fid, body);
+        self.queue.lock().push(&mut { Room::ONE }, fid, body);
         self.wait.ring();
         Ok(())
     }
@@ -157,7 +162,7 @@ impl Eq {
     ) -> Result<T> {
         self.refill(may_sleep);
         self.change(|queue| {
-            let copied = copy(queue.front().ok_or(Error::AGAIN)?)?;
+            let copied = queue.front(copy).ok_or(Error::AGAIN)??;
             if !peek {
                 queue.pop();
             }
@@ -176,32 +181,30 @@ impl Eq {
 /// event outlives its handle.
 pub struct Reporter {
     eq: Arc<Eq>,
-    posted: Mutex<ArrayVec<u64, { Reporter::EVENTS }>>,
+    /// What is left of it.
+    room: Mutex<Room>,
+    /// The serial numbers of its events, or zero, by how much room each left.
+    posted: [AtomicU64; 2],
 }
 
 impl Reporter {
-    /// No handle has more than a beginning and an end to report.
-    const EVENTS: usize = 2;
-
     pub fn channel(&self) -> Result<Arc<EventChannel>> {
         self.eq.channel()
     }
 
     pub fn post(&self, fid: usize, body: Body) {
-        let mut posted = self.posted.lock();
-        if !posted.is_full() {
-            posted.push(self.eq.queue.lock().push(fid, body));
-            self.eq.wait.ring();
-        }
+        let mut room = self.room.lock();
+        let Some(serial) = self.eq.queue.lock().push(&mut room, fid, body) else { return };
+        self.posted[usize::from(room.shutdowns + room.others)].store(serial, Relaxed);
+        self.eq.wait.ring();
     }
 }
 
 impl Drop for Reporter {
     fn drop(&mut self) {
-        let posted = self.posted.get_mut();
         self.eq.change(|queue| {
-            posted.iter().for_each(|&serial| queue.withdraw(serial));
-            queue.release(posted.remaining_capacity());
+            self.posted.iter().for_each(|serial| queue.withdraw(serial.load(Relaxed)));
+            queue.release(*self.room.get_mut());
         });
     }
 }

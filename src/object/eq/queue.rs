@@ -1,123 +1,110 @@
 //! The unread entries of an event queue, with room set aside for those that are still to come.
+//!
+//! Every connection has room set aside for its `FI_SHUTDOWN` all its life. So those have a list of
+//! their own, whose entries are a fifth of the size, and serial numbers keep the two in order.
 
-use std::collections::VecDeque;
+use std::num::NonZeroUsize;
 
 use super::event::{Body, Event};
+use super::list::List;
 use crate::base::error::Result;
+
+/// Numbers of entries.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub shutdowns: u8,
+    pub others: u8,
+}
+
+impl Room {
+    pub const ONE: Self = Self { shutdowns: 0, others: 1 };
+}
 
 #[derive(Default)]
 pub struct Queue {
-    /// In order of their serial numbers. One that was withdrawn leaves a gap, so that closing many
-    /// endpoints does not move the rest each time. The first is never a gap.
-    entries: VecDeque<(u64, Option<Event>)>,
-    gaps: usize,
+    /// The address of each one's handle.
+    shutdowns: List<NonZeroUsize>,
+    others: List<Event>,
     last_serial: u64,
-    /// How many more entries fit for certain, without an allocation.
-    reserved: usize,
 }
 
 impl Queue {
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.shutdowns.first_serial().or(self.others.first_serial()).is_none()
     }
 
-    pub fn front(&mut self) -> Option<&mut Event> {
-        self.entries.front_mut()?.1.as_mut()
+    fn shutdown_is_next(&self) -> bool {
+        let other = self.others.first_serial().unwrap_or(u64::MAX);
+        self.shutdowns.first_serial().is_some_and(|shutdown| shutdown < other)
     }
 
-    pub fn reserve(&mut self, entries: usize) -> Result<()> {
-        self.entries.try_reserve(self.reserved + entries)?;
-        self.reserved += entries;
-        Ok(())
-    }
-
-    pub fn release(&mut self, entries: usize) {
-        self.reserved -= entries;
-        self.tidy();
-    }
-
-    /// Uses up one reserved entry, and gives its serial number.
-    pub fn push(&mut self, fid: usize, body: Body) -> u64 {
-        self.reserved -= 1;
-        self.last_serial += 1;
-        self.entries.push_back((self.last_serial, Some(Event { fid, body })));
-        self.last_serial
+    /// Shows the oldest entry to `show`.
+    pub fn front<T>(&mut self, show: impl FnOnce(&mut Event) -> T) -> Option<T> {
+        match self.shutdown_is_next() {
+            true => {
+                Some(show(&mut Event { fid: self.shutdowns.front()?.get(), body: Body::Shutdown }))
+            }
+            false => self.others.front().map(show),
+        }
     }
 
     pub fn pop(&mut self) {
-        self.entries.pop_front();
-        self.tidy();
+        if self.shutdown_is_next() { self.shutdowns.pop() } else { self.others.pop() }
+    }
+
+    pub fn reserve(&mut self, room: Room) -> Result<()> {
+        self.others.reserve(room.others.into())?;
+        let reserved = self.shutdowns.reserve(room.shutdowns.into());
+        reserved.inspect_err(|_| self.others.release(room.others.into()))
+    }
+
+    pub fn release(&mut self, room: Room) {
+        self.shutdowns.release(room.shutdowns.into());
+        self.others.release(room.others.into());
+    }
+
+    /// Takes the entry out of `room`, which was reserved, and gives its serial number.
+    pub fn push(&mut self, room: &mut Room, fid: usize, body: Body) -> Option<u64> {
+        self.last_serial += 1;
+        match (NonZeroUsize::new(fid), body) {
+            (Some(fid), Body::Shutdown) if room.shutdowns > 0 => {
+                room.shutdowns -= 1;
+                self.shutdowns.push(self.last_serial, fid);
+            }
+            (_, body) => {
+                room.others = room.others.checked_sub(1)?;
+                self.others.push(self.last_serial, Event { fid, body });
+            }
+        }
+        Some(self.last_serial)
     }
 
     /// Drops an entry, unless it has been read.
     pub fn withdraw(&mut self, serial: u64) {
-        if let Ok(index) = self.entries.binary_search_by_key(&serial, |entry| entry.0) {
-            self.gaps += usize::from(self.entries[index].1.take().is_some());
-            self.tidy();
-        }
+        self.shutdowns.withdraw(serial);
+        self.others.withdraw(serial);
     }
 
-    /// Takes out every entry of the handle `fid`, the oldest first.
+    /// Takes out every entry of the passive endpoint `fid`, the oldest first.
     pub fn withdraw_all(&mut self, fid: usize, mut take: impl FnMut(Body)) {
-        for (_, entry) in &mut self.entries {
-            if let Some(event) = entry.take_if(|event| event.fid == fid) {
-                self.gaps += 1;
-                take(event.body);
-            }
-        }
-        self.tidy();
-    }
-
-    fn tidy(&mut self) {
-        while self.entries.pop_front_if(|entry| entry.1.is_none()).is_some() {
-            self.gaps -= 1;
-        }
-        if self.gaps > self.entries.len() / 2 {
-            self.entries.retain(|entry| entry.1.is_some());
-            self.gaps = 0;
-        }
-        let needed = self.entries.len() + self.reserved + 4;
-        if self.entries.capacity() > 4 * needed {
-            self.entries.shrink_to(2 * needed);
-        }
+        self.others.withdraw_where(|event| event.fid == fid, |event| take(event.body));
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn it_behaves_as_a_list_and_keeps_its_reserve(steps in vec((0..6, 1..9_usize), 0..200)) {
-            let (mut queue, mut model) = (Queue::default(), VecDeque::<(u64, usize)>::new());
-            queue.reserve(20).unwrap();
-            for (step, fid) in steps {
-                match step {
-                    0 => (queue.pop(), model.pop_front()).0,
-                    1 => {
-                        let serial = queue.last_serial.saturating_sub(fid as u64);
-                        queue.withdraw(serial);
-                        model.retain(|entry| entry.0 != serial);
-                    }
-                    2 => {
-                        queue.withdraw_all(fid, drop);
-                        model.retain(|entry| entry.1 != fid);
-                    }
-                    _ => {
-                        queue.reserve(1).unwrap();
-                        model.push_back((queue.push(fid, Body::Shutdown), fid));
-                    }
-                }
-                prop_assert_eq!(queue.front().map(|event| event.fid), model.front().map(|it| it.1));
-                prop_assert!(queue.entries.len() <= 2 * model.len());
-                prop_assert!(queue.entries.capacity() >= queue.entries.len() + 20);
-            }
-        }
-    }
+#[test]
+fn shutdowns_keep_their_place_among_the_other_entries() {
+    let (mut queue, mut room) = (Queue::default(), Room { shutdowns: 3, others: 2 });
+    queue.reserve(room).unwrap();
+    let serials = [1, 2, 3, 4, 5, 6].map(|fid| {
+        let body = if fid % 2 == 1 { Body::Shutdown } else { Body::Complete { kind: 0 } };
+        queue.push(&mut room, fid, body)
+    });
+    assert_eq!(serials[5], None, "there was no room for it");
+    queue.withdraw(serials[2].unwrap());
+    let read = || {
+        let event = queue.front(|event| (event.fid, matches!(event.body, Body::Shutdown)));
+        queue.pop();
+        event
+    };
+    assert!(std::iter::from_fn(read).eq([(1, true), (2, false), (4, false), (5, true)]));
 }

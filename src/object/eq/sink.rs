@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::event::{Body, PendingRequest, RequestEntry};
+use super::queue::Room;
 use super::{Eq, Reporter};
 use crate::base::error::Result;
 use crate::base::log::log;
@@ -40,7 +41,7 @@ impl Eq {
         Ok(Arc::new(ActiveSink {
             _device_events: self.follow(device)?,
             channel: automatic.then(EventChannel::automatic).transpose()?,
-            reporter: self.reporter()?,
+            reporter: self.reporter_with(Room { shutdowns: 1, others: 1 })?,
         }))
     }
 }

@@ -126,21 +126,20 @@ impl Handler for Connection {
             handshake.data = data;
             self.learn_probe(private_data::probe(&event.private_data));
         }
-        if let (Input::Response | Input::Established, Some((deadline, _))) =
-            (input, &inner.deadline)
-        {
+        if let (Input::Response | Input::Established, Some(deadline)) = (input, inner.deadline()) {
             deadline.answered(&RECOVERED_FROM);
         }
         self.feed(inner, input, failure);
     }
 
     fn on_tick(&self) {
-        let waiting = self.with(|inner| Ok(inner.deadline.is_some().then(|| inner.device.clone())));
+        let waiting =
+            self.with(|inner| Ok(inner.deadline().is_some().then(|| inner.device.clone())));
         let Ok(Some(device)) = waiting else { return };
         // Under automatic progress, nobody else may be reading the news of the port.
         device.read_if_due();
         if let Some(inner) = self.inner.lock().as_mut()
-            && inner.deadline.as_mut().is_some_and(|it| it.0.tick(link_losses(), &RECOVERED_FROM))
+            && inner.deadline().is_some_and(|it| it.tick(link_losses(), &RECOVERED_FROM))
         {
             self.feed(inner, Input::Failed, Failure::system(Error::TIMEDOUT));
         }

@@ -49,8 +49,6 @@ struct Inner {
     state: State,
     /// An iWARP request has been sent, and has had neither an answer nor a time-out.
     awaits_stream: bool,
-    /// Present while the state awaits an answer.
-    deadline: Option<(Deadline, Ticks)>,
     attached: Option<Attached>,
     id: Option<Id>,
     /// `None` once the connection is up.
@@ -74,6 +72,8 @@ struct Handshake {
     data: ConnectionData,
     /// The address and key that the peer is offered for its probes.
     probe: Option<(u64, u32)>,
+    /// Present while the state awaits an answer.
+    deadline: Option<(Deadline, Ticks)>,
 }
 
 struct Attached {
@@ -88,13 +88,13 @@ impl Connection {
         let inner = Inner {
             state: State::Idle,
             awaits_stream: false,
-            deadline: None,
             attached: None,
             id: None,
             handshake: Some(Box::new(Handshake {
                 opening,
                 data: ConnectionData::new(),
                 probe: None,
+                deadline: None,
             })),
             device: Arc::clone(device),
         };
@@ -358,12 +358,17 @@ impl Connection {
 impl Inner {
     fn enter(&mut self, state: State) {
         self.state = state;
+        let subscription = self.attached.as_ref().and_then(|it| it.subscription.as_ref());
+        let Some(Handshake { deadline, .. }) = self.handshake.as_deref_mut() else { return };
         if !state.awaits_answer() {
-            self.deadline = None;
-        } else if self.deadline.is_none() {
-            let ticks = self.subscription().map(Subscription::ticks);
-            self.deadline = ticks.map(|ticks| (Deadline::new(link_losses()), ticks));
+            *deadline = None;
+        } else if deadline.is_none() {
+            *deadline = subscription.map(|it| (Deadline::new(link_losses()), it.ticks()));
         }
+    }
+
+    fn deadline(&mut self) -> Option<&mut Deadline> {
+        self.handshake.as_mut()?.deadline.as_mut().map(|(deadline, _)| deadline)
     }
 
     fn subscription(&self) -> Option<&Subscription> {

@@ -199,7 +199,7 @@ impl<O: Default> Poller<O> {
         let _ = self.collect(threading, sink, usize::MAX);
         let Some(Row { queue: Queue::Send(queue), owner }) = self.table.get(index) else { return };
         let failure = Some(Failure::new(error, sys::IBV_WC_LOC_QP_OP_ERR));
-        let mut outlet = Outlet { threading, index, owner: &mut **owner, sink };
+        let mut outlet = Outlet { threading, index, owner, sink };
         queue.ring.take_back(refused).for_each(|slot| outlet.finish_send(slot, failure));
         sink.fault(owner, Fault::Refused);
     }

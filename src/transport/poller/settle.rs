@@ -123,7 +123,7 @@ impl<O: Default> Table<O> {
     pub fn settle(&mut self, threading: Level, sink: &mut impl CompletionSink<O>, wc: &Wc) {
         let Some(index) = self.index_of(wc).map(|index| index & !WorkId::INDIRECT) else { return };
         let Some(Row { queue, owner }) = self.get(index) else { return };
-        let mut outlet = Outlet { threading, index, owner: &mut **owner, sink };
+        let mut outlet = Outlet { threading, index, owner, sink };
         match queue {
             Queue::Send(queue) => {
                 let (sequence, ordered) = (WorkId(wc.wr_id).key(), queue.ordered);
@@ -158,7 +158,7 @@ impl<O: Default> Table<O> {
         broken: bool,
     ) {
         let Some(Row { queue, owner }) = self.get(index) else { return };
-        let mut outlet = Outlet { threading, index, owner: &mut **owner, sink };
+        let mut outlet = Outlet { threading, index, owner, sink };
         let status = if broken { sys::IBV_WC_FATAL_ERR } else { sys::IBV_WC_WR_FLUSH_ERR };
         let failure = Failure::new(Error::CANCELED, status);
         match queue {

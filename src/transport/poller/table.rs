@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use super::by_qp::ByQp;
+use crate::base::alloc::sparing_growth;
 use crate::base::error::Result;
 use crate::base::lock::Lock;
 use crate::base::stable::Stable;
@@ -39,7 +40,7 @@ pub enum Queue {
 #[derive(Default)]
 pub struct Row<O> {
     pub queue: Queue,
-    pub owner: Box<O>,
+    pub owner: O,
 }
 
 #[derive(Default)]
@@ -63,22 +64,23 @@ impl<O: Default> Table<O> {
             Some(Reverse(index)) if index < self.len() => index,
             _ => {
                 self.free.clear();
-                self.free.try_reserve(self.rows.len() + 1)?;
+                let capacity = sparing_growth(self.rows.capacity(), self.rows.len() + 1);
+                self.free.try_reserve_exact(capacity)?;
                 self.is_free.try_reserve(1)?;
-                self.rows.try_reserve(1)?;
+                self.rows.try_reserve_exact(capacity - self.rows.len())?;
                 self.is_free.push(false);
                 self.rows.push(Row::default());
                 self.len() - 1
             }
         };
         self.is_free[index as usize] = false;
-        *self[index].owner = owner;
+        self[index].owner = owner;
         Ok(index)
     }
 
     /// It takes no memory, so closing works when there is none.
     pub fn remove(&mut self, index: QueueIndex) {
-        (self[index].queue, *self[index].owner) = Default::default();
+        self[index] = Row::default();
         self.is_free[index as usize] = true;
         self.free.push(Reverse(index));
         while self.is_free.pop_if(|is_free| *is_free).is_some() {
@@ -86,6 +88,8 @@ impl<O: Default> Table<O> {
         }
         if self.rows.is_empty() {
             *self = Self::default();
+        } else if self.rows.len() < self.rows.capacity() / 4 {
+            self.rows.shrink_to(2 * self.rows.len());
         }
     }
 

@@ -33,10 +33,10 @@ impl Transmit {
 /// Tells the flags of a usual operation, which is owed an entry and needs nothing else.
 #[derive(Clone, Copy)]
 pub struct UsualFlags {
-    /// Those that make a difference.
-    significant: u64,
+    /// Those that make no difference.
+    harmless: u32,
     /// `FI_COMPLETION` where that is selective.
-    required: u64,
+    required: u32,
 }
 
 impl UsualFlags {
@@ -47,13 +47,13 @@ impl UsualFlags {
             | sys::FI_REMOTE_CQ_DATA
             | sys::FI_INJECT_COMPLETE
             | sys::FI_TRANSMIT_COMPLETE;
-        Self { significant: !harmless | u64::from(unproved_levels), required }
+        Self { harmless: harmless as u32 & !unproved_levels, required: required as u32 }
     }
 
     /// The flags that are there or missing, and make `flags` unusual.
     #[inline(always)]
     pub fn deviations(self, flags: u64) -> u64 {
-        flags & self.significant ^ self.required
+        flags & !u64::from(self.harmless) ^ u64::from(self.required)
     }
 }
 
