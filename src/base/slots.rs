@@ -87,6 +87,7 @@ impl<T> Default for Slots<T> {
 }
 
 impl<T> Slots<T> {
+    #[inline(always)]
     pub fn insert(&mut self, value: T) -> Result<u32> {
         let index = self.indices.take()?;
         if index as usize == self.chunks.len() * CHUNK {

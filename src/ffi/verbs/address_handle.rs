@@ -76,12 +76,20 @@ impl<T> AddressHandles<T> {
         Self { handles: Slots::default(), pd: Arc::clone(pd) }
     }
 
-    pub fn create(&mut self, mut attr: sys::ibv_ah_attr, value: T) -> Result<u32> {
+    /// Gives its key, and the route to one QP behind it.
+    #[inline(always)]
+    pub fn create(
+        &mut self,
+        attr: &mut sys::ibv_ah_attr,
+        value: T,
+        qpn: u32,
+    ) -> Result<(u32, Route)> {
         // SAFETY: the PD is open, and `attr` holds no pointers.
-        let create = || created(|| unsafe { sys::ibv_create_ah(self.pd.raw(), &mut attr) });
+        let create = || created(|| unsafe { sys::ibv_create_ah(self.pd.raw(), attr) });
         // On RoCE it waits for the neighbour's address.
         let handle = AddressHandle(cancel::disabled(create)?);
-        self.handles.insert((handle, value))
+        let route = Route { handle: handle.0.as_ptr() as usize, qpn };
+        Ok((self.handles.insert((handle, value))?, route))
     }
 
     pub fn destroy(&mut self, key: u32) {

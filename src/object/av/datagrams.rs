@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Av;
-use super::handles::{Destination, Handles};
+use super::handles::Handles;
 use super::index;
 use crate::base::error::Result;
 use crate::base::slots::Indices;
@@ -88,7 +88,7 @@ impl Datagrams {
 
     pub fn get(&self, av: &Av, entry: u32) -> Option<UdAddr> {
         let (key, qpn) = av.routes.cell(entry as usize)?.parts()?;
-        let Destination { gid, lid, sl } = self.handles.destination(key);
+        let (gid, lid, sl) = self.handles.destination(key).parts();
         let Remainder { pkey, service, padding } = *self.unusual.get(&entry).unwrap_or(&self.usual);
         Some(UdAddr { gid, qpn, lid, pkey, service, sl, padding })
     }

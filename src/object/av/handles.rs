@@ -1,7 +1,6 @@
 //! Address handles, one for each remote port however many endpoints it has.
 
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use crate::base::error::{Error, Result};
@@ -11,24 +10,52 @@ use crate::ffi::verbs::address_handle::{AddressHandles, Route};
 use crate::object::domain::Domain;
 use crate::proto::addr::{Gid, Key, UdAddr};
 
-/// The part of an address that a handle stands for.
+/// The part of an address that a handle stands for. It is whole words, as a copy of a value that was
+/// just written in smaller parts stalls the processor.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Destination {
-    pub gid: Gid,
-    pub lid: u16,
-    pub sl: u8,
+    /// The GID, as a [`Key`] has it.
+    host: [u64; 2],
+    /// The service level, above the LID.
+    link: u32,
 }
 
 impl Destination {
-    fn hash(&self) -> u64 {
-        let key = Key::of_gid(self.gid.bits(), u32::from(self.lid) << 8 | u32::from(self.sl));
-        super::index::hash(key)
+    #[inline(always)]
+    fn of(address: &UdAddr) -> Self {
+        let link = u32::from(address.sl) << 16 | u32::from(address.lid);
+        Self { host: Key::of_gid(address.gid.bits(), 0).host, link }
+    }
+
+    /// The GID, the LID and the service level.
+    pub fn parts(self) -> (Gid, u16, u8) {
+        let gid = u128::from(self.host[1]) << 64 | u128::from(self.host[0]);
+        (Gid(gid.to_ne_bytes()), self.link as u16, (self.link >> 16) as u8)
+    }
+
+    /// A cluster's ports have consecutive addresses, and mostly come in that order. So those that
+    /// differ only in their last bits get neighbouring places, and one cache miss serves them all.
+    #[inline(always)]
+    fn hash(self) -> u64 {
+        const LAST: u32 = 15;
+        let gid = u128::from_be(self.parts().0.bits());
+        let offset = (gid as u32 ^ self.link) & LAST;
+        let block = Key::of_gid((gid & !u128::from(LAST)).to_be(), self.link & !LAST);
+        // The table takes its tags from the top bits, and its places from the bottom.
+        super::index::hash(block).wrapping_add(u64::from(offset) << 57 | u64::from(offset))
     }
 }
 
 struct Shared {
-    destination: Destination,
+    host: [u64; 2],
+    link: u32,
     users: u32,
+}
+
+impl Shared {
+    fn destination(&self) -> Destination {
+        Destination { host: self.host, link: self.link }
+    }
 }
 
 pub struct Handles {
@@ -41,7 +68,7 @@ pub struct Handles {
     /// MAC address that the peer had when it was made.
     retired: [Option<u32>; Self::MOST_RETIRED],
     oldest_retired: usize,
-    source: SourceGid,
+    source: Source,
 }
 
 impl Handles {
@@ -56,34 +83,31 @@ impl Handles {
             in_use: HashTable::new(),
             retired: [None; _],
             oldest_retired: 0,
-            source: SourceGid::default(),
+            source: Source { gid: None, traffic_class: domain.info.type_of_service().unwrap_or(0) },
         }
     }
 
     /// The key of a handle for `address`, and the route, which is valid until well after
     /// [`Self::release`].
+    #[inline(always)]
     pub fn acquire(&mut self, domain: &Domain, address: &UdAddr) -> Result<(u32, Route)> {
-        let UdAddr { gid, lid, sl, qpn, .. } = *address;
-        let (Self { all, in_use, source, .. }, destination) = (self, Destination { gid, lid, sl });
-        let rehash = |&key: &u32| all[key].destination.hash();
-        in_use.try_reserve(1, rehash)?;
-        match in_use.entry(destination.hash(), |&key| all[key].destination == destination, rehash) {
-            Entry::Occupied(found) => {
-                all[*found.get()].users += 1;
-                Ok((*found.get(), all.route(*found.get(), qpn)))
-            }
-            Entry::Vacant(vacant) => {
-                let created =
-                    all.create(path(domain, address, source)?, Shared { destination, users: 1 });
-                let key = created.map_err(|error| no_path(address, error))?;
-                vacant.insert(key);
-                Ok((key, all.route(key, qpn)))
-            }
+        let (Self { all, in_use, source, .. }, qpn) = (self, address.qpn);
+        let destination @ Destination { host, link } = Destination::of(address);
+        let hash = destination.hash();
+        if let Some(&key) = in_use.find(hash, |&key| all[key].destination() == destination) {
+            all[key].users += 1;
+            return Ok((key, all.route(key, qpn)));
         }
+        in_use.try_reserve(1, |&key| all[key].destination().hash())?;
+        let shared = Shared { host, link, users: 1 };
+        let created = all.create(&mut path(domain, address, source)?, shared, qpn);
+        let (key, route) = created.map_err(|error| no_path(address, error))?;
+        in_use.insert_unique(hash, key, |&key| all[key].destination().hash());
+        Ok((key, route))
     }
 
     pub fn destination(&self, key: u32) -> Destination {
-        self.all[key].destination
+        self.all[key].destination()
     }
 
     pub fn release(&mut self, key: u32) {
@@ -102,18 +126,22 @@ impl Handles {
     }
 }
 
-/// Where the domain's GID is in the port's table, and when it was last seen there. It moves when
-/// addresses come and go. Asking is a system call, so an answer serves for a tick of the clock.
-#[derive(Default)]
-struct SourceGid(Option<(Timespec, u8)>);
+/// Our end of every path.
+struct Source {
+    /// When the domain's GID was last seen in the port's table, and where. It moves when addresses
+    /// come and go. Asking is a system call, so an answer serves for a tick of the clock.
+    gid: Option<(Timespec, u8)>,
+    traffic_class: u8,
+}
 
-impl SourceGid {
-    fn index(&mut self, Domain { port, pd, .. }: &Domain) -> Result<u8> {
+impl Source {
+    #[inline(always)]
+    fn gid_index(&mut self, Domain { port, pd, .. }: &Domain) -> Result<u8> {
         let now = clock_gettime(ClockId::MonotonicCoarse);
-        if self.0.is_none_or(|(seen, _)| seen != now) {
-            self.0 = port.current_gid_index(pd.context()).map(|index| (now, index));
+        if self.gid.is_none_or(|(seen, _)| seen != now) {
+            self.gid = port.current_gid_index(pd.context()).map(|index| (now, index));
         }
-        self.0.map(|(_, index)| index).ok_or_else(|| {
+        self.gid.map(|(_, index)| index).ok_or_else(|| {
             let gid = port.gid;
             refuse!(
                 FI_LOG_AV,
@@ -134,7 +162,8 @@ fn family(gid: Gid) -> &'static str {
     if gid.is_ipv4() { "IPv4" } else { "IPv6" }
 }
 
-fn path(domain: &Domain, address: &UdAddr, source: &mut SourceGid) -> Result<sys::ibv_ah_attr> {
+#[inline(always)]
+fn path(domain: &Domain, address: &UdAddr, source: &mut Source) -> Result<sys::ibv_ah_attr> {
     let port = &domain.port;
     // As stock does, send a GRH whenever the peer has a GID.
     let global = address.gid.0[8..] != [0; 8];
@@ -166,9 +195,9 @@ fn path(domain: &Domain, address: &UdAddr, source: &mut SourceGid) -> Result<sys
     let grh = sys::ibv_global_route {
         dgid: sys::ibv_gid { raw: address.gid.0 },
         flow_label: 0,
-        sgid_index: source.index(domain)?,
+        sgid_index: source.gid_index(domain)?,
         hop_limit: 64,
-        traffic_class: domain.info.type_of_service().unwrap_or(0),
+        traffic_class: source.traffic_class,
     };
     Ok(sys::ibv_ah_attr {
         grh,
