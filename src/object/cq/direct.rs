@@ -67,13 +67,14 @@ impl<'a, O: Output> Walk<'a, O> {
                 self.run(|wc, emit| deliver_message::<false, O>(queue, owner, wc, emit))?;
             } else if let Queue::Datagram(queue) = queue {
                 let queue = &mut **queue;
-                match Names::of::<O>(owner)? {
-                    Names::Fixed(name) => self.run(|wc, emit| {
-                        deliver_datagram::<false>(queue, Names::Fixed(name), wc, emit)
+                // A loop for each, so that the plain one has no lookup in it.
+                match Namer::of::<O>(owner)? {
+                    Namer::Fixed(name) => self.run(|wc, emit| {
+                        deliver_datagram::<false>(queue, Namer::Fixed(name), wc, emit)
                     })?,
-                    Names::Found(finder) => self.run(
+                    Namer::Found(finder) => self.run(
                         #[inline(always)]
-                        |wc, emit| deliver_datagram::<false>(queue, Names::Found(finder), wc, emit),
+                        |wc, emit| deliver_datagram::<false>(queue, Namer::Found(finder), wc, emit),
                     )?,
                 }
             } else {
@@ -98,10 +99,11 @@ impl Table<Owner> {
         }
         std::hint::cold_path();
         let Queue::Datagram(queue) = queue else { return None };
-        deliver_datagram::<false>(queue, Names::of::<O>(owner)?, wc, emit)
+        deliver_datagram::<false>(queue, Namer::of::<O>(owner)?, wc, emit)
     }
 
-    /// [`Self::deliver_one`] for as many as it can. Gives the numbers of entries and of completions left.
+    /// [`Self::deliver_one`] for as many as it can. Gives the number of entries, and the number of
+    /// completions that it left.
     #[inline(always)]
     pub fn deliver_all(&mut self, polled: &[Wc], out: &mut impl Output) -> (usize, usize) {
         if polled.len() > out.room() {
@@ -129,7 +131,7 @@ impl Table<Owner> {
         if let Queue::Shared(shared) = queue {
             let queue = &mut *shared.receives.enter(threading);
             return match owner.connectionless {
-                true => deliver_datagram::<true>(queue, Names::of::<O>(owner)?, wc, out),
+                true => deliver_datagram::<true>(queue, Namer::of::<O>(owner)?, wc, out),
                 false => deliver_message::<true, O>(queue, owner, wc, out),
             };
         }
@@ -138,7 +140,7 @@ impl Table<Owner> {
             Queue::Send(queue) => deliver_send::<O>(queue, owner, wc, out),
             Queue::Recv(queue) => deliver_message::<true, O>(queue, owner, wc, out),
             Queue::Datagram(queue) => {
-                deliver_datagram::<true>(queue, Names::of::<O>(owner)?, wc, out)
+                deliver_datagram::<true>(queue, Namer::of::<O>(owner)?, wc, out)
             }
             Queue::Shared(_) | Queue::Vacant => None,
         }
@@ -218,12 +220,12 @@ fn deliver_message<const DATA: bool, O: Output>(
 }
 
 /// How the datagrams of one endpoint get their names.
-enum Names<'a> {
+enum Namer<'a> {
     Fixed(u64),
     Found(Finder<'a>),
 }
 
-impl<'a> Names<'a> {
+impl<'a> Namer<'a> {
     #[inline(always)]
     fn of<O: Output>(owner: &'a Owner) -> Option<Self> {
         match &owner.sources {
@@ -239,14 +241,14 @@ impl<'a> Names<'a> {
 #[inline(always)]
 fn deliver_datagram<const DATA: bool>(
     queue: &mut RecvQueue<impl Slots>,
-    names: Names<'_>,
+    namer: Namer<'_>,
     wc: &Wc,
     emit: impl Emit,
 ) -> Option<Delivered> {
     let (key, slot) = queue.slots.find(WorkId(wc.wr_id))?;
-    let name = match names {
-        Names::Fixed(name) => name,
-        Names::Found(finder) => finder.find(wc, queue.header(key, slot)?)?,
+    let name = match namer {
+        Namer::Fixed(name) => name,
+        Namer::Found(finder) => finder.find(wc, queue.header(key, slot)?)?,
     };
     let len = Some(wc.byte_len.wrapping_sub(queue.hidden)).filter(|&len| len <= slot.len)?;
     let completion = Completion { len: len as usize, ..received::<DATA>(slot, wc)? };

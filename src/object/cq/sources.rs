@@ -32,7 +32,7 @@ pub struct Senders {
 impl Senders {
     #[inline(always)]
     pub fn finder(&self) -> Option<Finder<'_>> {
-        Some(Finder { index: self.av.sources()?, senders: self })
+        Some(Finder { index: self.av.sources()?, ethernet: self.ethernet, strict: self.strict })
     }
 }
 
@@ -40,7 +40,8 @@ impl Senders {
 #[derive(Clone, Copy)]
 pub struct Finder<'a> {
     index: IndexView<'a>,
-    senders: &'a Senders,
+    ethernet: bool,
+    strict: bool,
 }
 
 impl Finder<'_> {
@@ -50,11 +51,11 @@ impl Finder<'_> {
     pub fn find(self, wc: &Wc, header: &[u8; GRH_LEN]) -> Option<fi_addr_t> {
         let key = match wc.wc_flags & IBV_WC_GRH {
             0 => Key::of_lid(wc.slid, wc.src_qp),
-            _ => Key::of_gid(plain_source_gid(header, self.senders.ethernet)?, wc.src_qp),
+            _ => Key::of_gid(plain_source_gid(header, self.ethernet)?, wc.src_qp),
         };
         let source = match self.index.find(key) {
             Some(entry) => entry.into(),
-            None if self.senders.strict => return None,
+            None if self.strict => return None,
             None => FI_ADDR_NOTAVAIL,
         };
         self.index.is_current().then_some(source)
