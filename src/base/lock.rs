@@ -191,6 +191,12 @@ impl<T: Send> Door<T> {
         !std::ptr::addr_eq(self.0.load(Relaxed), &SHUT)
     }
 
+    /// The address of the lock that it leads to.
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        self.0.load(Relaxed).addr()
+    }
+
     /// # Safety
     /// Every call gives the same lock, and that stays where it is for as long as the door is used.
     pub unsafe fn open(&self, lock: &Lock<T>) {

@@ -243,7 +243,12 @@ pub unsafe fn try_transmit<const LOCKS: bool, V: Variant, const ANY: bool>(
     if credits.is_some_and(|credits| !credits.take(transmit.flags)) {
         return None;
     }
-    let status = handle.lanes.try_send(threading, address, screen, buffer);
+    let status = match ANY && transmit.flags & sys::FI_MORE != 0 {
+        true => address()
+            .and_then(|transmit| handle.lanes.try_hold(threading, transmit, buffer))
+            .map(|()| Status::OK),
+        false => handle.lanes.try_send(threading, address, screen, buffer),
+    };
     if !status.is_some_and(Status::is_ok) {
         credits.inspect(|credits| credits.add(1));
     }
@@ -309,8 +314,8 @@ pub unsafe fn transmit<V: Variant, L: Local>(
 /// buffers, or `Err` with a [`Malformed`].
 ///
 /// The general path is a function with the very same arguments, so that the fast path can jump to
-/// it with nothing saved. It first tries the fast path again for the less usual flags, which would
-/// cost every call a register.
+/// it with nothing saved. It first tries the fast path again for the less usual flags, `FI_MORE`
+/// among them, which would cost every call a register.
 macro_rules! transmit_calls {
     ($($name:ident($($argument:ident: $type:ty),*) => $describe:expr;)*) => {$(
         #[allow(unused_unsafe, reason = "some calls only convert their arguments")]

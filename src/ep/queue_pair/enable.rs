@@ -129,6 +129,7 @@ impl<S: Service> Endpoint<S> {
                 let (ring, poster) = (Ring::new(rx_depth, rx_depth)?, RecvPoster::of_qp(&qp)?);
                 let mut queue = RecvQueue::new(ring, poster, rx.marked_index, buffers, abilities);
                 if bindings.rx.selective {
+                    // It would not keep the flags.
                     queue.stop_fast_path();
                 }
                 let queue = Stable::new(queue);

@@ -300,14 +300,43 @@ impl Chain {
         Ok(self.sges.try_reserve(buffers + requests)?)
     }
 
+    /// [`Self::push`] for one buffer, unless that takes memory or would make the chain full.
+    #[inline(always)]
+    pub fn try_push(&mut self, work: Work, buffer: Buffer) -> Option<()> {
+        let place = Some(self.requests.len()).filter(|place| place + 1 < Self::LIMIT)?;
+        let inline = work.flags & sys::IBV_SEND_INLINE != 0;
+        let sge = if inline { self.copy(place, &[buffer])? } else { buffer.sge() };
+        let (sge_place, request_place) = (
+            self.sges.spare_capacity_mut().first_mut()?,
+            self.requests.spare_capacity_mut().first_mut()?,
+        );
+        sge_place.write(sge);
+        let request = request_place.write(sys::ibv_send_wr::default());
+        request.num_sge = 1;
+        work.fill(request);
+        // SAFETY: the next element of each has just been written.
+        unsafe {
+            self.sges.set_len(self.sges.len() + 1);
+            self.requests.set_len(place + 1);
+        }
+        Some(())
+    }
+
+    /// Copies inline data for the request at `place`, if that is within the limit.
+    #[inline(always)]
+    fn copy(&mut self, place: usize, buffers: &[Span<'_>]) -> Option<sys::ibv_sge> {
+        let space = self.copies.get_mut(place * self.inline..)?.get_mut(..self.inline)?;
+        // SAFETY: the space is this request's alone until the chain has been posted.
+        let space = unsafe { Buffer::new(space.as_mut_ptr() as usize, space.len(), 0) };
+        Some(space.gather(buffers).sge())
+    }
+
     /// Adds a request. Inline data is copied now, and only fits a chain that is not full.
     pub fn push(&mut self, work: Work, buffers: &[Span<'_>]) {
         let before = self.sges.len();
         if work.flags & sys::IBV_SEND_INLINE != 0 && !buffers.is_empty() {
-            let space = &mut self.copies[self.requests.len() * self.inline..][..self.inline];
-            // SAFETY: the space is this request's alone until the chain has been posted.
-            let space = unsafe { Buffer::new(space.as_mut_ptr() as usize, space.len(), 0) };
-            self.sges.push(space.gather(buffers).sge());
+            let copy = self.copy(self.requests.len(), buffers).expect("the chain is not full");
+            self.sges.push(copy);
         } else {
             self.sges.extend(buffers.iter().map(|buffer| buffer.sge()));
         }

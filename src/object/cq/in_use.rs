@@ -9,13 +9,14 @@ use std::time::Instant;
 use parking_lot::RwLock;
 
 use super::Cq;
-use crate::base::lock::Level;
+use super::state::State;
+use crate::base::lock::{Door, Level};
 use crate::ffi::verbs::send::Verb;
 use crate::object::domain::Domain;
 use crate::transport::poller::table::{Queue, Row};
 use crate::transport::queue::send::NOWHERE;
 
-/// Each by its address, with the number of its work queues.
+/// Each by the address of its lock, with the number of its work queues.
 static IN_USE: RwLock<BTreeMap<usize, (Arc<Cq>, usize)>> = RwLock::new(BTreeMap::new());
 
 thread_local! {
@@ -24,7 +25,7 @@ thread_local! {
 }
 
 fn key(cq: &Cq) -> usize {
-    std::ptr::from_ref(cq).addr()
+    std::ptr::from_ref(&cq.state).addr()
 }
 
 pub(super) fn add(cq: &Arc<Cq>) {
@@ -45,6 +46,12 @@ pub(super) fn continue_batch(cq: &Cq, threading: Level) {
         end_batch(&cq.domain, threading);
         BATCH.set(key(cq));
     }
+}
+
+/// Whether this thread has begun a batch on the CQ behind `door`.
+#[inline(always)]
+pub(super) fn has_batch_at(door: &Door<State>) -> bool {
+    BATCH.get() == door.address()
 }
 
 /// Sends off what this thread has held for `FI_MORE`. `threading` is for a call into `domain`.

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 use parking_lot::Mutex;
 
 use super::handle::{Installed, QueueHandle};
+use super::in_use;
 use super::state::State;
 use crate::base::lock::{Door, Threading};
 use crate::base::stable::Shortcut;
@@ -74,7 +75,7 @@ impl Lanes {
         }
     }
 
-    /// Follows every change of the handle's default flags. Calls take turns, so the last answer stands.
+    /// Follows every change of the default flags. Calls take turns, so the last answer stands.
     pub fn vet_defaults(&self, are_usual: impl FnOnce() -> bool) {
         let _turn = self.vetting.lock();
         let veto = if are_usual() { self.connection.veto() } else { &ALWAYS };
@@ -130,6 +131,22 @@ impl Lanes {
             poller.retract();
         }
         Some(status)
+    }
+
+    /// See [`SendQueue::try_hold`]. It also declines unless the connection is open, and the batch is
+    /// this thread's.
+    #[inline(always)]
+    pub fn try_hold(
+        &self,
+        threading: impl Threading,
+        transmit: Transmit,
+        buffer: Buffer,
+    ) -> Option<()> {
+        let lane = Some(&self.sends).filter(|lane| in_use::has_batch_at(&lane.door))?;
+        let mut state =
+            lane.door.try_enter_unless(threading, self.connection.veto().load(Acquire))?;
+        // SAFETY: the state is from behind the door.
+        unsafe { lane.queue(&mut state) }.try_hold(transmit, buffer)
     }
 
     /// See [`crate::transport::queue::recv::RecvQueue::try_post`].

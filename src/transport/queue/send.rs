@@ -60,6 +60,7 @@ pub struct SendQueue {
     holds_chain: bool,
     /// The newest read that a fence waits for. By fi_endpoint(3) all later operations wait too.
     awaited_read: Option<u32>,
+    /// For [`Self::try_post`]. It is shut while a chain is held, since nothing may be posted past that.
     fast: FastPath,
     pub usual: UsualFlags,
 }
@@ -71,12 +72,18 @@ struct Extras {
     chain: Option<Chain>,
 }
 
-/// What [`SendQueue::try_post`] takes. The lengths are zero while a chain is held, since nothing
-/// may be posted past it, and while a fence waits.
-#[derive(Default)]
+/// The longest buffers that the fast path takes. They are zero while a fence waits.
+#[derive(Clone, Copy, Default)]
 struct FastPath {
     inline: usize,
     keyed: usize,
+}
+
+/// How the fast path is to post an operation.
+struct Plan {
+    wanted: bool,
+    /// `IBV_SEND_*`.
+    flags: u32,
 }
 
 /// An RMA operation of no bytes needs no key and no right.
@@ -130,35 +137,33 @@ impl SendQueue {
         Ok(queue)
     }
 
-    fn refresh_fast_path(&mut self) {
-        if self.holds_chain || self.awaited_read.is_some() {
-            self.fast = FastPath::default();
-            return;
-        }
-        self.fast = FastPath {
-            inline: if self.device_memory { 0 } else { self.inline.into() },
-            keyed: self.max_msg_size as usize,
-        };
-    }
-
-    /// Has [`Self::try_post`] decline from now on, as the queue leaves its poller.
-    pub fn stop_fast_path(&mut self) {
-        self.fast = FastPath::default();
-    }
-
-    /// Posts the common case: one buffer that the device takes as it is, with plain flags. `None`
-    /// leaves the operation, valid or not, to [`Self::post`].
-    ///
-    /// The request is counted even if the device refuses it, so that nothing of the queue need be
-    /// kept across the call. The caller takes it back.
     #[inline(always)]
-    pub fn try_post(
-        &mut self,
-        request: Aimed<'_>,
+    fn fast_lengths(&self) -> FastPath {
+        if self.awaited_read.is_some() {
+            return FastPath::default();
+        }
+        let inline = if self.device_memory { 0 } else { self.inline.into() };
+        FastPath { inline, keyed: self.max_msg_size as usize }
+    }
+
+    fn refresh_fast_path(&mut self) {
+        self.fast = if self.holds_chain { FastPath::default() } else { self.fast_lengths() };
+    }
+
+    /// Has [`Self::try_post`] and [`Self::try_hold`] decline, as the queue leaves its poller.
+    pub fn stop_fast_path(&mut self) {
+        (self.fast, self.holds_chain) = Default::default();
+    }
+
+    /// `None` unless the operation is one buffer that the device takes as it is, with plain flags.
+    #[inline(always)]
+    fn plan(
+        &self,
+        most: &FastPath,
         transmit: Transmit,
         screen: Flags,
         buffer: Buffer,
-    ) -> Option<Status> {
+    ) -> Option<Plan> {
         let (wanted, injected) = match self.usual.deviations(transmit.flags) {
             _ if transmit.injected => (false, true),
             _ if screen == Flags::Vetted => (true, false),
@@ -170,18 +175,49 @@ impl SendQueue {
         let last_byte = buffer.len().wrapping_sub(1);
         let flags = if buffer.is_null() || transmit.data.is_some() && self.iwarp {
             return None;
-        } else if transmit.verb.is_outbound() && last_byte < self.fast.inline {
+        } else if transmit.verb.is_outbound() && last_byte < most.inline {
             sys::IBV_SEND_INLINE
-        } else if !injected && buffer.has_key() && last_byte < self.fast.keyed {
+        } else if !injected && buffer.has_key() && last_byte < most.keyed {
             0
         } else {
             return None;
         };
+        Some(Plan { wanted, flags })
+    }
+
+    /// Posts the common case. `None` leaves the operation, valid or not, to [`Self::post`].
+    ///
+    /// The request is counted even if the device refuses it, so that nothing of the queue need be
+    /// kept across the call. The caller takes it back.
+    #[inline(always)]
+    pub fn try_post(
+        &mut self,
+        request: Aimed<'_>,
+        transmit: Transmit,
+        screen: Flags,
+        buffer: Buffer,
+    ) -> Option<Status> {
+        let Plan { wanted, flags } = self.plan(&self.fast, transmit, screen, buffer)?;
         let (sequence, vacant) = self.ring.vacant()?;
         let (work, slot) = self.signalling.describe(transmit, wanted, sequence, flags);
         *vacant = slot;
         self.ring.advance();
         Some(self.poster.post_aimed(request, buffer, work))
+    }
+
+    /// [`Self::try_post`] for an operation with `FI_MORE`, in the middle of a chain that is held.
+    #[inline(always)]
+    pub fn try_hold(&mut self, transmit: Transmit, buffer: Buffer) -> Option<()> {
+        let transmit = Transmit { flags: transmit.flags & !sys::FI_MORE, ..transmit };
+        let Plan { wanted, flags } =
+            self.plan(&self.fast_lengths(), transmit, Flags::Any, buffer)?;
+        let chain = self.extras.as_mut()?.chain.as_mut().filter(|_| self.holds_chain)?;
+        let (sequence, vacant) = self.ring.vacant()?;
+        let (work, slot) = self.signalling.describe(transmit, wanted, sequence, flags);
+        chain.try_push(work, buffer)?;
+        *vacant = slot;
+        self.ring.advance();
+        Some(())
     }
 
     /// Posts any operation, or adds it to the chain: if it has `FI_MORE`, takes several requests,

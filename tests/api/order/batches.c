@@ -99,3 +99,28 @@ TEST_BOTH(batch_may_span_many_endpoints)
 	post_send(third, 0, 8, NULL);
 	expect_completion(p.b->rxcq, CTX(1));
 }
+
+/* Longer than one chain. The second round finds the chain's memory there already. */
+TEST(batch_takes_injected_data_at_once_and_keeps_its_order)
+{
+	enum { COUNT = 100, LEN = 16 };
+	struct pair p = msg_pair(DEFAULTS);
+
+	for (int round = 0; round < 2; round++) {
+		for (int i = 0; i < COUNT; i++)
+			post_recv(p.b, i * LEN, LEN, CTX(i));
+		for (int i = 0; i < COUNT; i++) {
+			size_t at = i % 3 ? 0 : (i + 1) * LEN;
+
+			fill(p.a->buf + at, LEN, round + i);
+			OK(send_with(p.a, at, LEN, CTX(i),
+				     FI_COMPLETION | (at ? 0 : FI_INJECT) | (i + 1 < COUNT ? FI_MORE : 0)));
+		}
+		fill(p.a->buf, LEN, 255);
+		for (int i = 0; i < COUNT; i++) {
+			expect_completion(p.a->txcq, CTX(i));
+			expect_completion(p.b->rxcq, CTX(i));
+			CHECK_FILLED(p.b->buf + i * LEN, LEN, round + i);
+		}
+	}
+}
