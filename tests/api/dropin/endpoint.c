@@ -131,6 +131,21 @@ TEST_BOTH(alias_has_its_own_flags_and_holds_the_endpoint)
 	expect_completion(p.a->rxcq, CTX(3));
 }
 
+/* A handle's first post goes the long way, so each setting gets several. */
+TEST_BOTH(default_flags_may_change_between_any_two_sends)
+{
+	struct pair p = open_pair(OPTS(.tx_bind = FI_SELECTIVE_COMPLETION));
+
+	for (int round = 0; round < 4; round++) {
+		bool wanted = round % 2 == 0;
+
+		OK(fi_control(&p.a->ep->fid, FI_SETOPSFLAG,
+			      &(uint64_t){ FI_TRANSMIT | (wanted ? FI_COMPLETION : 0) }));
+		for (int i = 0; i < 3; i++)
+			CHECK_EQ(reports_sends(p, p.a->ep), wanted);
+	}
+}
+
 /* Unfenced, the send could leave before the read has filled its buffer. */
 TEST(fence_orders_a_send_after_a_read)
 {
