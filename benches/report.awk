@@ -120,7 +120,7 @@ function scale_row(name, job, few, many, growth, against_stock,    small, large,
 }
 
 function cost_rows(peer, job, few, many) {
-	scale_row("set-up ns, each " peer, "setup-ns/" job, few, many, 2, job == "dgram")
+	scale_row("set-up ns, each " peer, "setup-ns/" job, few, many, 2, job ~ /^dgram/)
 	scale_row("heap bytes, each " peer, "heap/" job, few, many, 2, 1)
 	scale_row("resident bytes, each " peer, "resident/" job, few, many, 2, 1)
 }
@@ -135,7 +135,8 @@ function scale() {
 	scale_row("instructions, AV entries", "own/dgram", 10, 100000, 1.1, 0)
 	scale_row("the same, `fi_cq_readfrom`", "own/dgram-from", 10, 100000, 1.1, 0)
 	cost_rows("connection", "shared", 1000, 10000)
-	cost_rows("AV entry", "dgram", 10000, 100000)
+	cost_rows("AV entry on a host of its own", "dgram", 10000, 100000)
+	cost_rows("AV entry, 32 to a host", "dgram-ranks", 10000, 100000)
 }
 
 # The run's noise is the wider of the two contenders' ranges.

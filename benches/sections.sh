@@ -108,8 +108,8 @@ section_scale() {
 	count rustverbs {fromconn,shared-from}/domain/{10,10000} dgram-from/domain/{10,100000}
 	BENCH_RUNS=1 interleave 1 "${providers[*]}" count shared/domain/{10,10000} dgram/domain/{10,100000}
 	# A process for each, so that none finds memory that another left free.
-	for job in shared/domain/{1000,10000} dgram/domain/{10000,100000}; do
-		interleave 3 "${providers[*]}" bench_as peers "$job"
+	for job in shared/domain/{1000,10000} dgram{,-ranks}/domain/{10000,100000}; do
+		interleave 5 "${providers[*]}" bench_as peers "$job"
 	done
 }
 

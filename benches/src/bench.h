@@ -18,6 +18,8 @@ struct workload {
 	/* In a round. With none, a round is one read of an empty CQ. */
 	unsigned messages;
 	bool datagram, shared_receives;
+	/* The made-up datagram addresses come in runs of WINDOW on one host, as a job's ranks do. */
+	bool ranks;
 	enum { BY_SEND, BY_INJECT, BY_CHAIN } send;
 	enum { BY_READ, BY_READFROM, BY_READFROMCONN } read;
 

@@ -160,9 +160,11 @@ static void introduce(struct link *link, const struct job *job, const struct sid
 
 	for (unsigned i = 2; i < job->peers; i++) {
 		struct datagram_address stranger = sender;
+		unsigned host = job->workload.ranks ? 2 + i / WINDOW : i;
 
+		stranger.qp_num += job->workload.ranks ? i % WINDOW : 0;
 		for (int byte = 0; byte < 3; byte++)
-			stranger.gid[15 - byte] ^= i >> 8 * byte;
+			stranger.gid[15 - byte] ^= host >> 8 * byte;
 		insert(sending->av, &stranger);
 	}
 	insert(sending->av, &sender);

@@ -21,6 +21,7 @@ static const struct workload workloads[] = {
 	{ "fromconn", WINDOW, .shared_receives = true, .read = BY_READFROMCONN },
 	{ "shared-from", WINDOW, .shared_receives = true, .read = BY_READFROM },
 	{ "dgram-from", WINDOW, .datagram = true, .read = BY_READFROM },
+	{ "dgram-ranks", WINDOW, .datagram = true, .ranks = true },
 	{ "tagged-single", 1, .tagged = true },
 	{ "tagged-window", WINDOW, .tagged = true },
 	{ "tagged-inject", WINDOW, .tagged = true, .send = BY_INJECT },

@@ -1,4 +1,8 @@
-//! Address handles, one for each remote port however many endpoints it has.
+//! Address handles, which the endpoints of a remote port share.
+//!
+//! Only so many ports are listed, since a larger table would miss the processor's cache at every
+//! insertion. The endpoints of any further port share a handle if they are inserted in a row, as
+//! a job's ranks usually are.
 
 use hashbrown::HashTable;
 use rustix::time::{ClockId, Timespec, clock_gettime};
@@ -33,16 +37,9 @@ impl Destination {
         (Gid(gid.to_ne_bytes()), self.link as u16, (self.link >> 16) as u8)
     }
 
-    /// A cluster's ports have consecutive addresses, and mostly come in that order. So those that
-    /// differ only in their last bits get neighbouring places, and one cache miss serves them all.
     #[inline(always)]
     fn hash(self) -> u64 {
-        const LAST: u32 = 15;
-        let gid = u128::from_be(self.parts().0.bits());
-        let offset = (gid as u32 ^ self.link) & LAST;
-        let block = Key::of_gid((gid & !u128::from(LAST)).to_be(), self.link & !LAST);
-        // The table takes its tags from the top bits, and its places from the bottom.
-        super::index::hash(block).wrapping_add(u64::from(offset) << 57 | u64::from(offset))
+        super::index::hash(Key::of_gid(self.parts().0.bits(), self.link))
     }
 }
 
@@ -60,8 +57,10 @@ impl Shared {
 
 pub struct Handles {
     all: AddressHandles<Shared>,
-    /// The keys of those that have users, by destination.
-    in_use: HashTable<u32>,
+    /// Some that have users: the hash of the destination, and the key.
+    listed: HashTable<(u64, u32)>,
+    /// The key of the last one made, while it has users.
+    newest: Option<u32>,
     /// Those that lost their last user, in a ring. An inject has no completion to wait for
     /// before `fi_av_remove`, and some devices look at the handle only when they send. So a handle
     /// is destroyed only after many more have come here. None is used again: on RoCE it holds the
@@ -72,6 +71,7 @@ pub struct Handles {
 }
 
 impl Handles {
+    const MOST_LISTED: usize = 3000;
     const MOST_RETIRED: usize = 256;
 
     pub fn new(domain: &Domain) -> Self {
@@ -80,7 +80,8 @@ impl Handles {
         let all = unsafe { AddressHandles::new(&domain.pd) };
         Self {
             all,
-            in_use: HashTable::new(),
+            listed: HashTable::new(),
+            newest: None,
             retired: [None; _],
             oldest_retired: 0,
             source: Source { gid: None, traffic_class: domain.info.type_of_service().unwrap_or(0) },
@@ -91,18 +92,24 @@ impl Handles {
     /// [`Self::release`].
     #[inline(always)]
     pub fn acquire(&mut self, domain: &Domain, address: &UdAddr) -> Result<(u32, Route)> {
-        let (Self { all, in_use, source, .. }, qpn) = (self, address.qpn);
+        let (Self { all, listed, newest, source, .. }, qpn) = (self, address.qpn);
         let destination @ Destination { host, link } = Destination::of(address);
         let hash = destination.hash();
-        if let Some(&key) = in_use.find(hash, |&key| all[key].destination() == destination) {
+        let leads_there = |&key: &u32| all[key].destination() == destination;
+        let find = || listed.find(hash, |(own, key)| *own == hash && leads_there(key));
+        if let Some(key) = newest.filter(leads_there).or_else(|| Some(find()?.1)) {
             all[key].users += 1;
             return Ok((key, all.route(key, qpn)));
         }
-        in_use.try_reserve(1, |&key| all[key].destination().hash())?;
+        let lists = listed.len() < Self::MOST_LISTED;
+        listed.try_reserve(lists.into(), |&(hash, _)| hash)?;
         let shared = Shared { host, link, users: 1 };
         let created = all.create(&mut path(domain, address, source)?, shared, qpn);
         let (key, route) = created.map_err(|error| no_path(address, error))?;
-        in_use.insert_unique(hash, key, |&key| all[key].destination().hash());
+        if lists {
+            listed.insert_unique(hash, (hash, key), |&(hash, _)| hash);
+        }
+        *newest = Some(key);
         Ok((key, route))
     }
 
@@ -116,7 +123,8 @@ impl Handles {
             return;
         }
         let hash = self.destination(key).hash();
-        if let Ok(entry) = self.in_use.find_entry(hash, |&other| other == key) {
+        self.newest.take_if(|newest| *newest == key);
+        if let Ok(entry) = self.listed.find_entry(hash, |&(_, other)| other == key) {
             entry.remove();
         }
         if let Some(oldest) = self.retired[self.oldest_retired].replace(key) {

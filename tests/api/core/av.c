@@ -182,6 +182,26 @@ TEST(av_bad_arguments_change_nothing)
 }
 
 /* On RoCE a handle holds the MAC address that the peer had when it was made. */
+/* Enough ports that the provider does not list them all. */
+TEST(av_gives_a_port_one_handle_in_a_large_cluster, .tags = SIM)
+{
+	enum { PORTS = 5000, EARLY = 1000 };
+	struct side *side = open_dgram(DEFAULTS);
+	uint64_t before = simnic()->calls(SIMNIC_ibv_create_ah);
+	struct ud_addr *addrs = neighbours(side, 2);
+	fi_addr_t entries[2];
+
+	for (int step = 0; step < PORTS + EARLY; step++) {
+		int port = step % PORTS;
+
+		for (int i = 0; i < 2; i++)
+			addrs[i].gid.s6_addr16[7] = htons(100 + port);
+		CHECK_EQ(fi_av_insert(side->av, addrs, 2, entries, 0, NULL), 2);
+		check_holds(side->av, entries[1], &addrs[1]);
+	}
+	CHECK_EQ(simnic()->calls(SIMNIC_ibv_create_ah) - before, PORTS);
+}
+
 TEST(av_shares_a_port_s_handle_only_while_it_is_in_use, .tags = SIM)
 {
 	struct side *side = open_dgram(DEFAULTS);
