@@ -4,8 +4,9 @@ use crate::base::error::Error;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::{Wc, immediate};
 
-/// The fields that every CQ format draws on.
+/// The fields that every CQ format draws on, laid out as the longest has them.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub struct Completion {
     pub context: usize,
     pub flags: u64,

@@ -7,8 +7,18 @@ use crate::object::cq::output::{Naming, Output, Parked};
 use crate::transport::completion::Completion;
 
 /// One of the `fi_cq_*entry` structures.
-pub trait Format: 'static {
+pub trait Format: Sized + 'static {
     fn new(completion: Completion) -> Self;
+
+    /// # Safety
+    /// `entries` has room for them all, and does not overlap them.
+    #[inline(always)]
+    unsafe fn write_all(entries: *mut Self, completions: &[Completion]) {
+        for (at, &completion) in completions.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { entries.add(at).write(Self::new(completion)) };
+        }
+    }
 }
 
 impl Format for sys::fi_cq_entry {
@@ -38,6 +48,19 @@ impl Format for sys::fi_cq_tagged_entry {
     fn new(completion: Completion) -> Self {
         let sys::fi_cq_data_entry { op_context, flags, len, buf, data } = Format::new(completion);
         Self { op_context, flags, len, buf, data, tag: completion.tag }
+    }
+
+    #[inline(always)]
+    unsafe fn write_all(entries: *mut Self, completions: &[Completion]) {
+        const { assert!(size_of::<Self>() == size_of::<Completion>()) };
+        let entries = entries.cast::<Completion>();
+        // SAFETY: the caller's promise, and the two have the same fields in the same order.
+        unsafe {
+            match completions {
+                [only] => entries.write(*only),
+                _ => entries.copy_from_nonoverlapping(completions.as_ptr(), completions.len()),
+            }
+        }
     }
 }
 
@@ -128,6 +151,18 @@ impl<F: Format, N: Names> Output for Buffers<F, N> {
             self.name = *name as _;
         }
         result
+    }
+
+    #[inline(always)]
+    fn finish_with(self, completions: &[Completion], name: impl Fn(usize) -> u64) {
+        let completions = &completions[..completions.len().min(self.room())];
+        // SAFETY: both arrays have room for so many, and are the program's own.
+        unsafe {
+            if N::NAMING != Naming::Nothing {
+                (0..completions.len()).for_each(|at| self.name.add(at).write(N::convert(name(at))));
+            }
+            F::write_all(self.entry, completions);
+        }
     }
 
     #[inline(always)]

@@ -11,8 +11,6 @@ use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::{Wc, immediate};
-use crate::ffi::verbs::pool::Block;
-use crate::ffi::verbs::recv::BlockReceives;
 use crate::proto::rdm::dial::State;
 use crate::proto::rdm::transfer::Segments;
 use crate::proto::rdm::wire::{Envelope, Packet, Position, ShortHeader, claimed_index, flag};
@@ -23,7 +21,7 @@ impl Engine {
     #[inline(always)]
     pub fn receive_shared(&mut self, buffer: u32, at: usize, count: usize) -> usize {
         let buffer = buffer as usize;
-        let Some(Some(block)) = self.queues.shared.place(buffer) else { return at + 1 };
+        let Some(block) = self.queues.shared.get(buffer) else { return at + 1 };
         let (claimed, qp) = (claimed_index(block), self.batch[at].qp_num);
         if let Ok((header, _)) = ShortHeader::read_from_prefix(block)
             && let after = self.any_receive_run(header, at, count)
@@ -34,7 +32,7 @@ impl Engine {
         let is_own =
             |&index: &u32| self.connections.any(index).is_some_and(|own| own.open_qp == qp);
         let open = claimed.filter(is_own);
-        let Some(block) = self.queues.shared.place(buffer).and_then(Option::take) else {
+        let Some(block) = self.queues.shared.lend(buffer) else {
             return at + 1;
         };
         let Wc { status, opcode, byte_len, .. } = self.batch[at];
@@ -44,7 +42,7 @@ impl Engine {
             }
             _ => self.receive_from(self.by_qp.get(&qp).copied(), &block, at),
         }
-        give_back(&mut self.queues.shared, buffer, block, true);
+        self.queues.shared.take_back(buffer, block, true);
         at + 1
     }
 
@@ -53,12 +51,12 @@ impl Engine {
     pub fn receive_own(&mut self, index: u32, buffer: u32, at: usize) {
         let (Wc { status, qp_num, .. }, buffer) = (self.batch[at], buffer as usize);
         let own = self.connections.get_mut(index).filter(|own| own.sender.has_qp(qp_num));
-        let Some(block) = own.and_then(|own| own.receives()?.place(buffer)?.take()) else { return };
+        let Some(block) = own.and_then(|own| own.receives()?.lend(buffer)) else { return };
         self.receive_from(Some(index), &block, at);
         let connection = &mut self.connections[index];
         let ended = status == sys::IBV_WC_WR_FLUSH_ERR || connection.state == State::Ended;
         let Some(receives) = connection.receives() else { return };
-        give_back(receives, buffer, block, !ended);
+        receives.take_back(buffer, block, !ended);
         if ended {
             return;
         }
@@ -240,13 +238,4 @@ impl Engine {
         self.list(index);
         Ok(())
     }
-}
-
-/// Returns a block that was taken from its place, and chains it if it is to be posted `again`.
-#[inline(always)]
-fn give_back(receives: &mut BlockReceives, buffer: usize, block: Block, again: bool) {
-    if let Some(place) = receives.place(buffer) {
-        *place = Some(block);
-    }
-    receives.recycle(buffer, |_| again.then_some(()));
 }

@@ -346,7 +346,7 @@ impl Sender {
         }
         let mut block = pool.take().ok_or(Stall::NoBuffer)?;
         fill(&supplies.scratch, &mut block[..len]);
-        let request = block.load(len, &mut supplies.single);
+        let request = supplies.single.load(block.span().part(0, len));
         let posted = self.post_by(
             work,
             Sent { has_block: true, ..sent },

@@ -6,7 +6,6 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::buffer::Span;
-use super::send::{Loaded, Prebuilt};
 use super::{Descriptor, Pd, Region};
 use crate::base::error::{Error, Result};
 use crate::ffi::os::memory::page_size;
@@ -39,15 +38,6 @@ impl Block {
     #[inline(always)]
     pub fn span(&self) -> Span<'_> {
         Span::of(self).with_descriptor(Descriptor::from_bits(self.key.into()))
-    }
-}
-
-impl Block {
-    /// Puts its first `len` bytes, which are not none, in a request.
-    #[inline(always)]
-    pub fn load<'a>(&self, len: usize, request: &'a mut Prebuilt) -> Loaded<'a> {
-        // SAFETY: temporary
-        request.load(unsafe { super::buffer::Buffer::new(self.as_ptr().addr(), len, self.key) })
     }
 }
 

@@ -109,8 +109,24 @@ impl RecvPoster {
 pub struct BlockReceives {
     /// `None` where there is no such queue, and so no block.
     poster: Option<RecvPoster>,
-    blocks: Vec<(Option<Block>, Stable<Prebuilt>)>,
+    slots: Vec<Stable<Slot>>,
     chain: Option<NonNull<sys::ibv_recv_wr>>,
+}
+
+#[repr(C)]
+struct Slot {
+    request: sys::ibv_recv_wr,
+    sge: sys::ibv_sge,
+    /// `None` while it is lent.
+    block: Option<Block>,
+}
+
+impl Slot {
+    #[inline(always)]
+    fn join(&mut self, chain: &mut Option<NonNull<sys::ibv_recv_wr>>) {
+        self.request.next = chain.map_or(ptr::null_mut(), NonNull::as_ptr);
+        *chain = Some(NonNull::from(&mut self.request));
+    }
 }
 
 impl BlockReceives {
@@ -119,37 +135,51 @@ impl BlockReceives {
     }
 
     pub fn len(&self) -> usize {
-        self.blocks.len()
+        self.slots.len()
     }
 
     /// Adds a block to the chain. Its `wr_id` is `base` plus its index.
     pub fn add(&mut self, block: Block, base: u64) -> Result<()> {
-        self.blocks.try_reserve(1)?;
-        let mut prebuilt = Stable::new(Prebuilt::default());
-        let (Prebuilt { request, sges }, index) = (&mut *prebuilt, self.len());
-        sges[0] = block.span().sge();
-        (request.wr_id, request.sg_list, request.num_sge) =
-            (base + index as u64, sges.as_mut_ptr(), 1);
-        self.blocks.push((Some(block), prebuilt));
-        self.recycle(index, |_| Some(()));
+        self.slots.try_reserve(1)?;
+        let request =
+            sys::ibv_recv_wr { wr_id: base + self.len() as u64, num_sge: 1, ..Default::default() };
+        let mut slot = Stable::new(Slot { request, sge: block.span().sge(), block: Some(block) });
+        slot.request.sg_list = &raw mut slot.sge;
+        slot.join(&mut self.chain);
+        self.slots.push(slot);
         Ok(())
+    }
+
+    /// A block that has completed.
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Option<&[u8]> {
+        self.slots.get(index)?.block.as_deref()
     }
 
     /// Shows `read` a block that has completed, and chains it unless that gives `None`.
     #[inline(always)]
     pub fn recycle(&mut self, index: usize, read: impl FnOnce(&[u8]) -> Option<()>) -> Option<()> {
-        let (block, prebuilt) = self.blocks.get_mut(index)?;
-        read(block.as_ref()?)?;
-        let request = &mut prebuilt.request;
-        request.next = self.chain.map_or(ptr::null_mut(), NonNull::as_ptr);
-        self.chain = Some(NonNull::from(request));
+        let slot = &mut **self.slots.get_mut(index)?;
+        read(slot.block.as_ref()?)?;
+        slot.join(&mut self.chain);
         Some(())
     }
 
-    /// Lends a block that has completed, for as long as `place` leaves it.
+    /// Lends a block that has completed.
     #[inline(always)]
-    pub fn place(&mut self, index: usize) -> Option<&mut Option<Block>> {
-        self.blocks.get_mut(index).map(|slot| &mut slot.0)
+    pub fn lend(&mut self, index: usize) -> Option<Block> {
+        self.slots.get_mut(index)?.block.take()
+    }
+
+    /// Takes a lent block back, and chains it if it is to be posted `again`.
+    #[inline(always)]
+    pub fn take_back(&mut self, index: usize, block: Block, again: bool) {
+        let slot = &mut *self.slots[index];
+        assert!(slot.sge.addr == block.as_ptr() as u64, "the block is from this slot");
+        slot.block.get_or_insert(block);
+        if again {
+            slot.join(&mut self.chain);
+        }
     }
 
     #[inline(always)]

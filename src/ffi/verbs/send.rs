@@ -137,7 +137,7 @@ impl Prebuilt {
 
     /// Takes a buffer, which is not empty.
     #[inline(always)]
-    pub fn load(&mut self, buffer: Buffer) -> Loaded<'_> {
+    pub fn load(&mut self, buffer: Span<'_>) -> Loaded<'_> {
         self.0.sge = buffer.sge();
         Loaded(&mut self.0)
     }
@@ -156,7 +156,7 @@ struct SendWr {
     sge: sys::ibv_sge,
 }
 
-/// A work request for inline data in two parts. Any number of QPs can share it.
+/// A send of inline data in two parts. Any number of QPs can share it.
 pub struct PrebuiltInline(Stable<InlineWr>);
 
 #[repr(C)]

@@ -25,9 +25,14 @@ struct Entries {
 
 impl Entries {
     #[inline(always)]
-    fn get(&self, at: usize) -> (Completion, fi_addr_t) {
-        let arrived = self.completions[at].flags & (sys::FI_RECV | sys::FI_REMOTE_WRITE) != 0;
-        (self.completions[at], if arrived { self.sources[at] } else { sys::FI_ADDR_NOTAVAIL })
+    fn source(&self, at: u8) -> fi_addr_t {
+        let (flags, source) =
+            (self.completions[usize::from(at)].flags, self.sources[usize::from(at)]);
+        if flags & (sys::FI_RECV | sys::FI_REMOTE_WRITE) != 0 {
+            source
+        } else {
+            sys::FI_ADDR_NOTAVAIL
+        }
     }
 }
 
@@ -114,9 +119,12 @@ impl Outbox {
     #[inline(never)]
     fn flush_all(&mut self, threading: Level) {
         if let Some(writer) = &self.writer {
-            for at in usize::from(self.head)..=self.tail.wrapping_sub(1).into() {
-                let (completion, source) = self.entries.get(at);
-                writer.write(threading, completion, source);
+            for at in self.head..=self.tail.wrapping_sub(1) {
+                writer.write(
+                    threading,
+                    self.entries.completions[usize::from(at)],
+                    self.entries.source(at),
+                );
             }
         }
         // That has woken every sleeper, and each arms again before it goes back to sleep.
@@ -147,23 +155,18 @@ impl Outbox {
 
     /// Moves as many entries as fit to the program's buffer, and says how many that is.
     #[inline(always)]
-    pub fn hand_over(&mut self, mut out: impl Output) -> usize {
-        let (head, mut end) = (usize::from(self.head), usize::from(self.tail));
-        let (mut count, room) = (end.wrapping_sub(head), out.room());
-        if count <= room {
+    pub fn hand_over(&mut self, out: impl Output) -> usize {
+        let (head, entries) = (usize::from(self.head), &*self.entries);
+        let Some(mut waiting) = entries.completions.get(head..self.tail.into()) else { return 0 };
+        if waiting.len() <= out.room() {
             (self.head, self.tail) = (0, 0);
         } else {
             std::hint::cold_path();
-            (count, end) = (room, end.min(head.saturating_add(room)));
-            self.head = end as u8;
+            waiting = &waiting[..out.room()];
+            self.head = self.head.wrapping_add(waiting.len() as u8);
         }
-        let entries = &*self.entries;
-        for at in head..end {
-            let (completion, source) = entries.get(at);
-            // SAFETY: there is room for `count` of them.
-            unsafe { out.push_unchecked(completion, source) };
-        }
-        count
+        out.finish_with(waiting, |at| entries.source(head.wrapping_add(at) as u8));
+        waiting.len()
     }
 }
 

@@ -31,6 +31,9 @@ pub trait Output {
     /// There is room.
     unsafe fn push_unchecked(&mut self, completion: Completion, name: u64);
 
+    /// Adds as many last entries as there is room for. `name` gives that of each, by its place.
+    fn finish_with(self, completions: &[Completion], name: impl Fn(usize) -> u64);
+
     /// Adds an entry if there is room.
     #[inline(always)]
     fn push(&mut self, completion: Completion, name: u64) {
