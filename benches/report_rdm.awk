@@ -85,12 +85,12 @@ function copies_row(buffers, workload, size,    job, slower) {
 	job = "-ns/tagged-" workload "/domain/" size
 	slower = max(median("rustverbs", "sender" job), median("rustverbs", "receiver" job))
 	print "| " buffers, size, spread("rustverbs", "sender" job), spread("rustverbs", "receiver" job), spread("rustverbs", "memcpy" job),
-	      number(8 * 1048576 / slower), verdict(slower <= 1.5 * median("rustverbs", "memcpy" job)) " |"
+	      spread("rustverbs", "bare" job), number(8 * 1048576 / slower), verdict(slower <= 1.5 * median("rustverbs", "memcpy" job)) " |"
 }
 
 function copies(    size) {
 	table("Nanoseconds for each MiB from an unregistered buffer, simulated NIC", "at most 1.5 copies a side",
-	      "Buffers | Bytes | Sender | Receiver | `memcpy` | Gbit/s that one core could fill, estimated | Result")
+	      "Buffers | Bytes | Sender | Receiver | `memcpy` | The sender's copy with no provider | Gbit/s that one core could fill, estimated | Result")
 	for (size = 65536; size <= 1048576; size *= 4)
 		copies_row("reused", "unregistered", size)
 	for (size = 65536; size <= 1048576; size *= 4)

@@ -69,14 +69,25 @@ static void next_buffers(const struct job *job, char *memory, struct buffer *out
 	*in = (struct buffer){ out->memory + half, .size = job->bytes };
 }
 
+/* A message's three copies with no provider, of which only the sender's is timed. */
+static double time_bare_pipeline(struct buffer out, char *staging, struct buffer in)
+{
+	double sending = 0;
+
+	TIMED(sending, memcpy(staging, out.memory, out.size));
+	memcpy(staging + out.size, staging, out.size);
+	memcpy(in.memory, staging + out.size, out.size);
+	return sending;
+}
+
 /* Nanoseconds for each MiB in the sender's calls, in the receiver's, and in a memcpy of that size. */
 void time_copies(const struct interface *interface, const struct job *job)
 {
 	const struct simnic *nic = need_simnic();
 	const unsigned rounds = (16 << 20) / job->bytes + 1;
-	char *memory = zeroed(job->workload.cold ? COLD_BYTES : 2 * job->bytes);
+	char *memory = zeroed(job->workload.cold ? COLD_BYTES : 2 * job->bytes), *staging = zeroed(2 * job->bytes);
 	struct buffer out = { 0 }, in;
-	double sending[SLICES] = { 0 }, receiving[SLICES] = { 0 }, copying[SLICES] = { 0 };
+	double sending[SLICES] = { 0 }, receiving[SLICES] = { 0 }, copying[SLICES] = { 0 }, bare[SLICES] = { 0 };
 	double mebibytes = (double)rounds * job->bytes / (1 << 20);
 
 	interface->prepare(job);
@@ -102,6 +113,10 @@ void time_copies(const struct interface *interface, const struct job *job)
 			next_buffers(job, memory, &out, &in);
 			TIMED(copying[i], memcpy(in.memory, out.memory, job->bytes));
 		}
+		for (unsigned round = 0; round < rounds; round++) {
+			next_buffers(job, memory, &out, &in);
+			bare[i] += time_bare_pipeline(out, staging, in);
+		}
 	}
 	nic->hold_delivery(false);
 	/* The pools register a few times as they grow. */
@@ -109,5 +124,6 @@ void time_copies(const struct interface *interface, const struct job *job)
 		fail("the messages were registered, not copied", EINVAL);
 	report("sender-ns", job, median(sending) / mebibytes);
 	report("receiver-ns", job, median(receiving) / mebibytes);
+	report("bare-ns", job, median(bare) / mebibytes);
 	report("memcpy-ns", job, median(copying) / mebibytes);
 }

@@ -16,7 +16,7 @@ use super::payload::Spares;
 use super::peers::Peers;
 use super::queues::{Queues, WorkId};
 use super::report::{Reporter, Tickets};
-use super::sender::Supplies;
+use super::supplies::Supplies;
 use super::table::Table;
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;

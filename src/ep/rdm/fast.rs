@@ -6,13 +6,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use zerocopy::FromBytes;
 
+use super::connection::Connection;
 use super::engine::{Engine, LOAD_BATCH};
-use super::inbox::{Body, Hoard, Message, SHORT};
+use super::inbox::{Body, Hoard, Message, Receive, SHORT};
+use super::peers::Peers;
 use super::queues::WorkId;
+use super::report::Reporter;
+use super::table::Table;
 use crate::base::lock::Level;
 use crate::ffi::sys;
 use crate::ffi::verbs::cq::Wc;
-use crate::proto::rdm::matching::{Source, Unexpected};
+use crate::proto::rdm::matching::{Matcher, Source, Unexpected};
 use crate::proto::rdm::wire::{SHORT_HEADER_LEN, ShortHeader, flag};
 
 impl Engine {
@@ -100,8 +104,9 @@ impl Engine {
         count: usize,
     ) -> usize {
         let Self { queues, connections, inbox, reporter, peers, batch, .. } = self;
-        let (matcher, hoard) =
-            (&mut inbox.matchers[usize::from(KIND == flag::TAGGED)], &mut inbox.hoard);
+        let matcher = &mut inbox.matchers[usize::from(KIND == flag::TAGGED)];
+        let mut taker =
+            Taker::<KIND> { connections, matcher, hoard: &mut inbox.hoard, reporter, peers };
         let left = run(
             batch,
             at,
@@ -111,45 +116,7 @@ impl Engine {
                 queues.shared.recycle(
                     wc.wr_id as usize,
                     #[inline(always)]
-                    |block| {
-                        let (header, bytes) =
-                            ShortHeader::ref_from_prefix(block.get(..wc.byte_len as usize)?)
-                                .ok()?;
-                        if !header.is_plain(KIND) || wc.opcode != sys::IBV_WC_RECV {
-                            return None;
-                        }
-                        let connection =
-                            connections.any(header.index).filter(|own| own.open_qp == wc.qp_num)?;
-                        let taken = matcher.posted.take_if::<UNDIRECTED>(
-                            header.tag_of(KIND),
-                            connection.peer,
-                            #[inline(always)]
-                            |receive| {
-                                receive.extra == 0
-                                    && bytes.len() <= receive.buffer.len()
-                                    && reporter.expects_plain(
-                                        receive.ticket(),
-                                        peers,
-                                        connection.peer,
-                                    )
-                            },
-                        )?;
-                        let Some(&receive) = taken else {
-                            return keep::<KIND>(
-                                &mut matcher.unexpected,
-                                hoard,
-                                connection.peer,
-                                block,
-                                bytes.len(),
-                            );
-                        };
-                        let envelope = header.envelope(KIND, bytes.len());
-                        reporter
-                            .rx()
-                            .keep(receive.ticket().arrival(&envelope, receive.buffer.address()));
-                        receive.buffer.write(bytes);
-                        Some(())
-                    },
+                    |block| taker.take::<UNDIRECTED>(wc, block),
                 )
             },
         );
@@ -158,37 +125,77 @@ impl Engine {
     }
 }
 
-/// Queues the unexpected message of `len` bytes in `block`, if there is room.
-#[inline(always)]
-fn keep<const KIND: u32>(
-    unexpected: &mut Unexpected<Message>,
-    hoard: &mut Hoard,
-    peer: Source,
-    block: &[u8],
-    len: usize,
-) -> Option<()> {
-    if hoard.is_full() {
-        return None;
-    }
-    if len > SHORT {
-        cold_path();
-        return keep_long::<KIND>(unexpected, hoard, peer, block.get(..SHORT_HEADER_LEN + len)?);
-    }
-    let (header, rest) = ShortHeader::ref_from_prefix(block).ok()?;
-    let short = rest.first_chunk()?;
-    unexpected.push(
-        header.tag_of(KIND),
-        peer,
-        #[inline(always)]
-        |old| {
-            old.fill_short(header.envelope(KIND, len), short);
-            Some(())
-        },
-    )?;
-    hoard.add(0);
-    Some(())
+/// The parts of an engine that take short headers of one `KIND`.
+struct Taker<'a, const KIND: u32> {
+    connections: &'a mut Table<Connection>,
+    matcher: &'a mut Matcher<Receive, Message>,
+    hoard: &'a mut Hoard,
+    reporter: &'a mut Reporter,
+    peers: &'a Peers,
 }
 
+impl<const KIND: u32> Taker<'_, KIND> {
+    #[inline(always)]
+    fn take<const UNDIRECTED: bool>(&mut self, wc: &Wc, block: &[u8]) -> Option<()> {
+        let packet = block.get(..wc.byte_len as usize)?;
+        let (header, bytes) = ShortHeader::ref_from_prefix(packet).ok()?;
+        if !header.is_plain(KIND) || wc.opcode != sys::IBV_WC_RECV {
+            return None;
+        }
+        let from = self.connections.any(header.index).filter(|own| own.open_qp == wc.qp_num)?;
+        let taken = self.matcher.posted.take_if::<UNDIRECTED>(
+            header.tag_of(KIND),
+            from.peer,
+            #[inline(always)]
+            |receive| {
+                receive.extra == 0
+                    && bytes.len() <= receive.buffer.len()
+                    && self.reporter.expects_plain(receive.ticket(), self.peers, from.peer)
+            },
+        )?;
+        let Some(&receive) = taken else {
+            let peer = from.peer;
+            return self.keep(peer, block, bytes.len());
+        };
+        let envelope = header.envelope(KIND, bytes.len());
+        self.reporter.rx().keep(receive.ticket().arrival(&envelope, receive.buffer.address()));
+        receive.buffer.write(bytes);
+        Some(())
+    }
+
+    /// Queues the unexpected message of `len` bytes in `block`, if there is room.
+    #[inline(always)]
+    fn keep(&mut self, peer: Source, block: &[u8], len: usize) -> Option<()> {
+        let (unexpected, hoard) = (&mut self.matcher.unexpected, &mut *self.hoard);
+        if hoard.is_full() {
+            return None;
+        }
+        if len > SHORT {
+            cold_path();
+            return keep_long::<KIND>(
+                unexpected,
+                hoard,
+                peer,
+                block.get(..SHORT_HEADER_LEN + len)?,
+            );
+        }
+        let (header, rest) = ShortHeader::ref_from_prefix(block).ok()?;
+        let short = rest.first_chunk()?;
+        unexpected.push(
+            header.tag_of(KIND),
+            peer,
+            #[inline(always)]
+            |old| {
+                old.fill_short(header.envelope(KIND, len), short);
+                Some(())
+            },
+        )?;
+        hoard.add(0);
+        Some(())
+    }
+}
+
+/// A call of its own, which leaves the loop more registers.
 #[inline(never)]
 fn keep_long<const KIND: u32>(
     unexpected: &mut Unexpected<Message>,

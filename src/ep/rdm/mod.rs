@@ -3,6 +3,7 @@
 //! This file has the endpoint's life: binding, enabling and closing. [`Engine`] is what an enabled
 //! one does, and docs/rdm.md describes it.
 
+mod arrivals;
 mod atomic;
 mod close;
 mod connect;
@@ -25,6 +26,7 @@ mod report;
 mod sender;
 mod settle;
 mod shared;
+mod supplies;
 mod table;
 mod thread;
 mod transmit;

@@ -28,11 +28,11 @@ impl Engine {
         let key = self.domain.registry.readable_key(buffer)?.into();
         let at = self.operations.reserve().ok()?;
         let (id, connection) = (self.id_for(at), &mut self.connections[index]);
-        let buffers =
-            &[RemoteIov { address: buffer.address() as u64, len: buffer.len() as u64, key }];
         if !connection.is_clear() {
             return None;
         }
+        let buffers =
+            &[RemoteIov { address: buffer.address() as u64, len: buffer.len() as u64, key }];
         let offer = Packet::Rendezvous { envelope, id, buffers };
         connection.sender.send_bare(&mut self.supplies, &offer).ok()?;
         connection.operations += 1;

@@ -8,25 +8,21 @@ use zerocopy::IntoBytes;
 use super::payload::Bytes;
 use super::queues::{QueuePair, SEND_DEPTH, WorkId};
 use super::report::Ticket;
-use crate::base::error::{Error, Result};
-use crate::device::abilities::Abilities;
+use super::supplies::Supplies;
+use crate::base::error::Error;
 use crate::ffi::sys;
 use crate::ffi::verbs::Status;
 use crate::ffi::verbs::buffer::{Buffer, Span};
-use crate::ffi::verbs::pool::{Block, Pool};
-use crate::ffi::verbs::send::{Prebuilt, PrebuiltInline, SendPoster, Verb, Work};
-use crate::object::domain::Domain;
+use crate::ffi::verbs::pool::Block;
+use crate::ffi::verbs::send::{PrebuiltInline, SendPoster, Verb, Work};
 use crate::proto::rdm::credits::Credits;
-use crate::proto::rdm::wire::{
-    Envelope, HEADER_LEN, MAX_HEAD_LEN, Packet, Recipient, SHORT_HEADER_LEN, ShortHeader,
-};
+use crate::proto::rdm::wire::{Envelope, Packet, Recipient, SHORT_HEADER_LEN, ShortHeader};
 use crate::transport::probe::Probe;
 use crate::transport::queue::send::NOWHERE;
 
 const RING: usize = SEND_DEPTH as usize + 1;
 /// A NIC frees unsignalled requests only when a later one is polled, so one in so many is signalled.
 const SIGNAL_INTERVAL: u32 = 16;
-const SMALL_BLOCK: usize = 512;
 /// Once a pool has lent this many bytes, a sender gets only [`OWN_BLOCKS`]. So a burst to many peers
 /// pins little for each, and those that have stalled hold up no other.
 const SHARED_BYTES: usize = 16 << 20;
@@ -78,7 +74,7 @@ impl Sent {
         self.role != Role::Whole || self.has_block || self.ticket().is_awaited()
     }
 
-    fn is_read(self) -> bool {
+    pub fn is_read(self) -> bool {
         matches!(self.role, Role::Read | Role::Proof)
     }
 }
@@ -95,65 +91,6 @@ pub enum Stall {
 }
 
 pub type Posted = std::result::Result<(), Stall>;
-
-/// What all of an endpoint's senders share.
-pub struct Supplies {
-    pub inline: PrebuiltInline,
-    single: Prebuilt,
-    small: Pool,
-    large: Pool,
-    /// For reads, where their buffers need a right that packets must not have.
-    landing: Option<Pool>,
-    /// A packet's head, then as much of its payload as goes inline.
-    scratch: [u8; MAX_HEAD_LEN],
-    pub eager_limit: usize,
-    /// The most that one work request may move.
-    pub max_transfer: usize,
-    pub abilities: Abilities,
-}
-
-impl Supplies {
-    pub fn new(domain: &Domain, eager_limit: usize) -> Result<Self> {
-        let abilities = domain.port.abilities;
-        let size = eager_limit + HEADER_LEN;
-        let pool = |size, count, access| Pool::new(&domain.pd, size, count, access);
-        let local = sys::IBV_ACCESS_LOCAL_WRITE;
-        let landing = || pool(size, 2, local | sys::IBV_ACCESS_REMOTE_WRITE);
-        Ok(Self {
-            inline: PrebuiltInline::new(),
-            single: Prebuilt::new(),
-            small: pool(SMALL_BLOCK, 64, local)?,
-            large: pool(size.max(SMALL_BLOCK + 1), 4, local)?,
-            landing: abilities.read_needs_remote_write.then(landing).transpose()?,
-            scratch: [0; _],
-            eager_limit,
-            max_transfer: domain.port.max_msg_size.min(1 << 30),
-            abilities,
-        })
-    }
-
-    #[inline(always)]
-    fn pool(&mut self, len: usize, read: bool) -> &mut Pool {
-        match &mut self.landing {
-            Some(landing) if read => landing,
-            _ if len <= SMALL_BLOCK => &mut self.small,
-            _ => &mut self.large,
-        }
-    }
-
-    #[inline(always)]
-    pub fn give_back(&mut self, block: Block, sent: Sent) {
-        self.pool(block.len(), sent.is_read()).give_back(block);
-    }
-
-    /// Lets pools that could not grow try again.
-    pub fn retry_growth(&mut self) {
-        [&mut self.small, &mut self.large]
-            .into_iter()
-            .chain(&mut self.landing)
-            .for_each(Pool::retry);
-    }
-}
 
 pub struct Sender {
     /// `None` between attempts. It comes first, so that the blocks outlive the QP.
@@ -355,7 +292,7 @@ impl Sender {
         );
         match posted {
             Ok(()) => self.blocks.push_back(block),
-            Err(_) => supplies.give_back(block, sent),
+            Err(_) => supplies.give_back(block, sent.is_read()),
         }
         posted
     }
@@ -536,7 +473,7 @@ impl Sender {
         let work = work(verb, immediate);
         match local {
             Local::Registered([]) | Local::Bounced(_, Range { end: 0, .. }) => {
-                self.post(work, &[supplies.small.empty_span()], sent)
+                self.post(work, &[supplies.empty_span()], sent)
             }
             Local::Registered(&[buffer]) => self.post_by(
                 work,

@@ -68,7 +68,7 @@ impl Engine {
             if let (Role::Read, None) = (sent.role, failure) {
                 self.operations[sent.context as u32].land(&block[..sent.flags as usize]);
             }
-            self.supplies.give_back(block, sent);
+            self.supplies.give_back(block, sent.is_read());
         }
         connection.ending.lost_message |=
             failure.is_some() && matches!(sent.role, Role::Undelivered | Role::Step);

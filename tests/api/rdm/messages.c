@@ -342,6 +342,38 @@ RDM_TEST(large_message_when_a_registration_fails, .tags = SIM | HEAVY)
 	simnic()->fail_nth(SIMNIC_ibv_reg_mr, 0, 0);
 }
 
+/* More than a send queue holds, so that some go at once and the rest in their turn. */
+RDM_TEST(registered_messages_are_read_in_the_order_of_their_receives, .tags = HEAVY)
+{
+	enum { MESSAGES = 72, LEN = 129 * KIB };
+	static const size_t rooms[] = { LEN, LEN + 100, LEN - 100 };
+	struct pair p = connected_pair(DEFAULTS);
+	uint8_t *out = filled(LEN, 5), *in[MESSAGES];
+	void *out_desc = fi_mr_desc(register_memory(p.a, out, LEN, FI_SEND | FI_REMOTE_READ));
+
+	for (int i = 0; i < MESSAGES; i++)
+		SEND(p.a, out, LEN, i, .desc = out_desc, .context = CTX(i));
+	await_unexpected(p.b, MESSAGES - 1, 0, NULL);
+	CHECK(!has_outcome(p.a, CTX(0)));
+	for (int i = MESSAGES; i--;) {
+		size_t room = rooms[i % COUNT(rooms)];
+
+		in[i] = blank(room);
+		RECV(p.b, in[i], room, i, .desc = fi_mr_desc(register_memory(p.b, in[i], room, FI_RECV)));
+	}
+	for (int i = 0; i < MESSAGES; i++) {
+		size_t room = rooms[i % COUNT(rooms)], len = room < LEN ? room : LEN;
+		struct outcome outcome = len < LEN ? failed_with(p.b, in[i], FI_ETRUNC) : succeeded(p.b, in[i]);
+
+		note("message %d", i);
+		CHECK_EQ(outcome.entry.len, len);
+		CHECK_EQ(outcome.entry.tag, i);
+		CHECK(!memcmp(in[i], out, len));
+		check_guards(in[i], room);
+		succeeded(p.a, CTX(i));
+	}
+}
+
 /* FI_MORE promises only that another request follows, on any endpoint. */
 RDM_TEST(post_ends_a_batch_on_a_connected_endpoint)
 {

@@ -47,6 +47,17 @@ void check_stranger_is_named(struct side *server, struct side *client, size_t le
 	CHECK_EQ(pass(client, server, len).source, server->peer);
 }
 
+RDM_TEST(source_is_for_receives_only_where_sends_share_their_cq)
+{
+	struct pair p = connected_pair(OPTS(.caps = FI_SOURCE, .one_cq = true));
+
+	for (int round = 0; round < 3; round++) {
+		CHECK_EQ(pass(p.b, p.a, 8).source, p.a->peer);
+		CHECK_EQ(succeeded(p.a, SEND(p.a, filled(8, 1), 8)).source, FI_ADDR_NOTAVAIL);
+		received(p.b, RECV(p.b, blank(8), 8), 8, 1);
+	}
+}
+
 RDM_TEST(source_error_hands_over_a_strangers_address)
 {
 	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
