@@ -118,18 +118,23 @@ impl<const WAY: usize> List<WAY> {
     }
 }
 
+/// 2^64 over the golden ratio spaces consecutive numbers evenly, wherever their bits lie.
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// Spreads tags and sources over two buckets for each item.
 #[derive(Clone, Copy)]
 pub struct Buckets {
     /// The bits of a tag that are hashed. A receive that ignores any of them has no bucket.
     pub hashed: u64,
+    /// [`GOLDEN`]. As a constant it would take a register in every loop that hashes.
+    factor: u64,
     shift: u32,
 }
 
 impl Buckets {
     /// `items` is a power of two, or zero.
     pub fn new(items: usize, hashed: u64) -> Self {
-        Self { hashed, shift: u64::BITS - 1 - items.max(1).ilog2() }
+        Self { hashed, factor: GOLDEN, shift: u64::BITS - 1 - items.max(1).ilog2() }
     }
 
     pub fn count(self) -> usize {
@@ -138,10 +143,8 @@ impl Buckets {
 
     #[inline(always)]
     pub fn of(self, tag: u64, source: Source) -> usize {
-        // 2^64 over the golden ratio spaces consecutive numbers evenly, wherever their bits lie.
-        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-        let key = (tag & self.hashed) ^ u64::from(!source).wrapping_mul(GOLDEN);
-        key.wrapping_mul(GOLDEN).wrapping_shr(self.shift) as usize
+        let key = (tag & self.hashed) ^ u64::from(!source).wrapping_mul(self.factor);
+        key.wrapping_mul(self.factor).wrapping_shr(self.shift) as usize
     }
 }
 

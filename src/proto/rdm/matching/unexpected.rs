@@ -34,8 +34,8 @@ impl<const WAY: usize, M> Linked<WAY> for Node<M> {
 impl<M> Node<M> {
     /// Puts it, the node at `index`, at the front of the free ones, and gives the message that it held.
     #[inline(always)]
-    fn release(&mut self, index: usize, free: &mut usize) -> &M {
-        (self.source, self.order) = (ANY_SOURCE, std::mem::replace(free, index) as u64);
+    fn release(&mut self, index: u32, free: &mut u32) -> &M {
+        (self.source, self.order) = (ANY_SOURCE, std::mem::replace(free, index).into());
         &self.message
     }
 }
@@ -51,7 +51,7 @@ pub struct Unexpected<M> {
     /// Whether those two are kept. Only masked and directed receives need them.
     varied: bool,
     buckets: Buckets,
-    free: usize,
+    free: u32,
     /// Both wrap. They are equal when no message is queued.
     pushes: u64,
     claims: u64,
@@ -66,7 +66,7 @@ impl<M: Default> Unexpected<M> {
 
     /// Makes room for one message.
     pub fn reserve(&mut self) -> Result<(), TryReserveError> {
-        if self.free < self.nodes.len() {
+        if (self.free as usize) < self.nodes.len() {
             return Ok(());
         }
         self.rebuild(doubled(self.nodes.len()), self.buckets.hashed, self.varied)
@@ -82,10 +82,10 @@ impl<M: Default> Unexpected<M> {
         fill: impl FnOnce(&mut M) -> Option<()>,
     ) -> Option<usize> {
         let list = self.by_tag.get_mut(self.buckets.of(tag, ANY_SOURCE))?;
-        let (index, nodes) = (self.free as u32, &mut self.nodes[..]);
+        let (index, nodes) = (self.free, &mut self.nodes[..]);
         let node = nodes.get_mut(index as usize)?;
         fill(&mut node.message)?;
-        self.free = std::mem::replace(&mut node.order, self.pushes) as usize;
+        self.free = std::mem::replace(&mut node.order, self.pushes) as u32;
         (node.tag, node.source) = (tag, source);
         self.pushes = self.pushes.wrapping_add(1);
         list.push(nodes, index);
@@ -155,7 +155,7 @@ impl<M: Default> Unexpected<M> {
         )?;
         let Some((index, node)) = taken else { return Some(None) };
         self.claims = self.claims.wrapping_add(1);
-        Some(Some(node.release(index as usize, &mut self.free)))
+        Some(Some(node.release(index, &mut self.free)))
     }
 
     pub fn get(&mut self, index: usize) -> (Source, &mut M) {
@@ -180,7 +180,7 @@ impl<M: Default> Unexpected<M> {
     /// Frees the node of a claimed message.
     #[inline(always)]
     pub fn release(&mut self, index: usize) -> Option<&M> {
-        Some(self.nodes.get_mut(index)?.release(index, &mut self.free))
+        Some(self.nodes.get_mut(index)?.release(index as u32, &mut self.free))
     }
 
     /// The source of each message, claimed or not.
