@@ -1,6 +1,7 @@
 //! The ops tables and their entry points, in a file for each man page.
 
 mod atomic;
+mod atomic_calls;
 mod av;
 mod binding;
 mod cm;

@@ -7,8 +7,8 @@ use super::wire::{MAX_SEGMENT_LEN, Position};
 /// Up to this size a message is sent without asking, as ofi_rxm sends it.
 pub const SEGMENTED_LIMIT: usize = 128 << 10;
 
-/// Above this size a buffer is registered, and not copied. On Soft-RoCE that measures faster wherever
-/// there is the choice. A NIC's registration also takes a firmware command, so it pays only later.
+/// Above this size a buffer is registered, and not copied. A NIC's registration takes a firmware
+/// command, so it pays later than a software device's. docs/performance.md has the figures.
 pub fn copy_limit(software_device: bool) -> usize {
     if software_device { SEGMENTED_LIMIT } else { 1 << 20 }
 }

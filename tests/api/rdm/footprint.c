@@ -157,8 +157,11 @@ static void count_rma(struct side *side, struct fid_ep *ep)
 	OK(fi_ep_bind(ep, &open_cntr(side, FI_WAIT_NONE)->fid, FI_READ | FI_WRITE));
 }
 
-/* MPICH's set-up. Nothing shows an inject's success, so nobody needs word of its delivery. */
-RDM_TEST(inject_is_one_packet_beside_a_counter_of_rma, .tags = SIM, .needs = DEV_RNR_RETRY)
+/*
+ * MPICH's set-up. Nothing shows an inject's success, so nobody needs word of its delivery.
+ * On other devices, credits would be counted among the packets.
+ */
+RDM_TEST(inject_is_one_packet_beside_a_counter_of_rma, .tags = SIM, .needs = DEV_SHARED_RECEIVES | DEV_RNR_RETRY)
 {
 	enum { MESSAGES = 20 };
 	struct pair p = connected_pair(OPTS(.tx_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE, .before_enable = count_rma));

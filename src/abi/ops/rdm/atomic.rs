@@ -7,7 +7,7 @@ use super::{Handle, buffers, describe, transfer};
 use crate::abi::convert::args::{Out, array};
 use crate::abi::convert::entry::entry;
 use crate::abi::convert::handle::{Table, count};
-use crate::abi::ops::atomic::calls::{self, Arguments, Elements, Poster, Targets};
+use crate::abi::ops::atomic_calls::{self, Arguments, Elements, Poster, Targets};
 use crate::abi::ops::post::{Malformed, Vector, buffer};
 use crate::base::error::{Error, Result};
 use crate::base::log::refuse;
@@ -20,7 +20,7 @@ pub static OPS: Table<sys::fi_ops_atomic> = Table(sys::fi_ops_atomic {
     writevalid: entry(valid::<0>),
     readwritevalid: entry(valid::<{ sys::FI_FETCH_ATOMIC }>),
     compwritevalid: entry(valid::<{ sys::FI_COMPARE_ATOMIC }>),
-    ..calls::table::<Handle>()
+    ..atomic_calls::table::<Handle>()
 });
 
 impl Elements {

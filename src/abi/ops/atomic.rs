@@ -1,12 +1,10 @@
 //! `fi_atomic(3)` on MSG endpoints, and `fi_query_atomic`. Every function here takes its arguments as
 //! that page describes them.
 
-pub mod calls;
-
 use std::ptr;
 use std::sync::Arc;
 
-use self::calls::{Arguments, Elements, Poster, Targets};
+use super::atomic_calls::{self, Arguments, Elements, Poster, Targets};
 use super::ep_handle::{EndpointHandle, endpoint};
 use super::flow_control::Credited;
 use super::post::{Call, Malformed, Operation, buffer, only, remote, transmit};
@@ -27,7 +25,7 @@ pub static OPS: Table<sys::fi_ops_atomic> = Table(sys::fi_ops_atomic {
     writevalid: entry(valid::<0>),
     readwritevalid: entry(valid::<{ sys::FI_FETCH_ATOMIC }>),
     compwritevalid: entry(valid::<{ sys::FI_COMPARE_ATOMIC }>),
-    ..calls::table::<Reliable>()
+    ..atomic_calls::table::<Reliable>()
 });
 
 impl Elements {

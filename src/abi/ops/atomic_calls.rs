@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 
 use self::Elements::{Direct, Vector};
-use crate::abi::ops::post::{Call, Malformed, message};
+use super::post::{Call, Malformed, message};
 use crate::ffi::sys::{self, fi_addr_t, fi_ioc, fid_ep};
 
 type In = *const c_void;
