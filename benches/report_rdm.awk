@@ -53,7 +53,7 @@ function memory_row(name, metric, limit) {
 function memory() {
 	table("Resident KiB", "at most 8 MiB for an endpoint with one peer, and 64 KiB for each further one; the aim is 16",
 	      "Measure | rustverbs | UCX | `rustverbs;ofi_rxm` | `verbs;ofi_rxm` 1.17 | 2.6 | Result")
-	memory_row("two connected endpoints and their libraries", "first-resident", 2 * 8192)
+	memory_row("an endpoint with one peer, and its libraries", "first-resident", 8192)
 	memory_row("each further idle peer", "resident", 64)
 }
 

@@ -7,8 +7,8 @@
 #include "tagged.h"
 
 /*
- * The first figure is all that the process gains for two connected ends, libraries included. Then
- * every spoke connects to one hub, which absorbs what comes once, and to a second, which is
+ * The first figure is all that the process gains for one end that is its own peer, libraries included.
+ * Then every spoke connects to that hub, which absorbs what comes once, and to a second, which is
  * measured. A connection has two ends.
  */
 void weigh_endpoints(const struct interface *interface, const struct job *job)
@@ -17,10 +17,11 @@ void weigh_endpoints(const struct interface *interface, const struct job *job)
 	double resident = resident_bytes();
 
 	interface->prepare(job);
-	struct end *hubs[] = { open_end(), open_end() };
+	struct end *hubs[] = { open_end(), NULL };
 
-	connect_ends(hubs[0], hubs[1]);
+	connect_ends(hubs[0], hubs[0]);
 	report("first-resident", job, resident_bytes() - resident);
+	connect_ends(hubs[0], hubs[1] = open_end());
 	for (unsigned i = 0; i < job->peers; i++)
 		connect_ends(spokes[i] = open_end(), hubs[0]);
 	resident = resident_bytes();
