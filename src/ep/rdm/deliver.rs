@@ -52,7 +52,7 @@ impl Engine {
     ) -> Result<()> {
         match self.match_posted(connection, envelope) {
             Some(receipt) => {
-                self.inbox.fill(&receipt, 0, bytes);
+                self.inbox.fill(&receipt, bytes);
                 self.complete(&receipt, None);
             }
             None => _ = self.keep(connection, envelope, Body::Whole, bytes)?,
@@ -176,7 +176,7 @@ impl Engine {
 
     fn hand_over(&mut self, body: Body, bytes: &[u8], receipt: Option<Receipt>) {
         if let (Body::Whole | Body::Short | Body::Partial(..), Some(receipt)) = (body, &receipt) {
-            self.inbox.fill(receipt, 0, bytes);
+            self.inbox.fill(receipt, bytes);
         }
         let error = match body {
             Body::Whole | Body::Short => None,

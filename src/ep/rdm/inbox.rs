@@ -118,10 +118,10 @@ impl Inbox {
         (Receipt { receive, envelope, len: envelope.len.min(room), peer }, stays)
     }
 
-    /// Copies part of a message to its place.
+    /// Copies the start of a message to its place.
     #[inline(always)]
-    pub fn fill(&self, receipt: &Receipt, offset: usize, bytes: &[u8]) {
-        scatter(receipt.buffers(&self.extras), offset, bytes);
+    pub fn fill(&self, receipt: &Receipt, bytes: &[u8]) {
+        scatter(receipt.buffers(&self.extras), 0, bytes);
     }
 }
 

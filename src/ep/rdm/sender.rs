@@ -362,40 +362,31 @@ impl Sender {
     ) -> Posted {
         let (header, send) = (ShortHeader::new(envelope, self.to.index), work(Verb::Send, None));
         let len = SHORT_HEADER_LEN + payload.len();
-        self.spending(
-            supplies,
-            false,
-            #[inline(always)]
-            |sender, supplies| {
-                if sender.inlines(len) && supplies.abilities.tx_sge > 1 {
-                    return sender.post_by(
-                        send,
-                        sent,
-                        #[inline(always)]
-                        |poster, work| {
-                            poster.post_inline(
-                                &mut supplies.inline,
-                                work,
-                                header.as_bytes(),
-                                payload,
-                            )
-                        },
-                    );
-                }
-                sender.post_block(
-                    supplies,
-                    send,
-                    len,
-                    sent,
-                    #[inline(always)]
-                    |_, block| {
-                        let (head, rest) = block.split_at_mut(SHORT_HEADER_LEN);
-                        head.copy_from_slice(header.as_bytes());
-                        payload.read(rest);
-                    },
-                )
-            },
-        )
+        self.require_packet_room(supplies, false)?;
+        if self.inlines(len) && supplies.abilities.tx_sge > 1 {
+            let (inline, header) = (&mut supplies.inline, header.as_bytes());
+            self.post_by(
+                send,
+                sent,
+                #[inline(always)]
+                |poster, work| poster.post_inline(inline, work, header, payload),
+            )?;
+        } else {
+            self.post_block(
+                supplies,
+                send,
+                len,
+                sent,
+                #[inline(always)]
+                |_, block| {
+                    let (head, rest) = block.split_at_mut(SHORT_HEADER_LEN);
+                    head.copy_from_slice(header.as_bytes());
+                    payload.read(rest);
+                },
+            )?;
+        }
+        self.spend_credit();
+        Ok(())
     }
 
     /// Sends a packet whose `head` is in the scratch space.
@@ -407,14 +398,10 @@ impl Sender {
         payload: (Bytes<'_>, Range<usize>),
         sent: Sent,
     ) -> Posted {
-        self.spending(
-            supplies,
-            false,
-            #[inline(always)]
-            |sender, supplies| {
-                sender.post_copy(supplies, work(Verb::Send, None), head, payload, sent)
-            },
-        )
+        self.require_packet_room(supplies, false)?;
+        self.post_copy(supplies, work(Verb::Send, None), head, payload, sent)?;
+        self.spend_credit();
+        Ok(())
     }
 
     /// Sends a packet of the provider's own that has no payload.
@@ -426,33 +413,23 @@ impl Sender {
 
     #[inline(never)]
     fn send_head(&mut self, supplies: &mut Supplies, head: usize, grants: bool) -> Posted {
-        self.spending(
-            supplies,
-            grants,
-            #[inline(always)]
-            |sender, supplies| {
-                let nothing = (Bytes::NONE, 0..0);
-                sender.post_copy(supplies, work(Verb::Send, None), head, nothing, Sent::default())
-            },
-        )
+        self.require_packet_room(supplies, grants)?;
+        let nothing = (Bytes::NONE, 0..0);
+        self.post_copy(supplies, work(Verb::Send, None), head, nothing, Sent::default())?;
+        self.spend_credit();
+        Ok(())
     }
 
-    /// Has `post` post a packet, if there is room here and at the peer. One that `grants` credits may
-    /// spend the last.
+    /// A packet needs room here and at the peer. One that `grants` credits may spend the last.
     #[inline(always)]
-    fn spending(
-        &mut self,
-        supplies: &mut Supplies,
-        grants: bool,
-        post: impl FnOnce(&mut Self, &mut Supplies) -> Posted,
-    ) -> Posted {
+    fn require_packet_room(&self, supplies: &Supplies, grants: bool) -> Posted {
         self.require_room(supplies, false)?;
-        if self.lacks_credits() && !grants {
-            return Err(Stall::Full);
-        }
-        post(self, supplies)?;
+        if self.lacks_credits() && !grants { Err(Stall::Full) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn spend_credit(&mut self) {
         self.credits.iter_mut().for_each(Credits::spend);
-        Ok(())
     }
 
     /// Reads or writes, with the program's registered buffers or through one of ours.

@@ -39,7 +39,7 @@ impl Destination {
 
     #[inline(always)]
     fn hash(self) -> u64 {
-        super::index::hash(Key::of_gid(self.parts().0.bits(), self.link))
+        super::index::hash(Key { host: self.host, number: self.link })
     }
 }
 
