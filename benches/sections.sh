@@ -41,7 +41,7 @@ count() {
 	local dumps=$profiles/$1 dump job
 	# valgrind has no userfaultfd for stock's cache, and says so at length.
 	local tool=(env FI_MR_CACHE_MONITOR=disabled valgrind -q --tool=callgrind --fair-sched=yes --instr-atstart=no
-		--compress-strings=no --callgrind-out-file="$dumps/dump")
+		--collect-atstart=no --compress-strings=no --callgrind-out-file="$dumps/dump")
 	mkdir -p "$dumps"
 	bench_as "$1" instructions "${@:2}"
 	for dump in "$dumps"/dump.*; do

@@ -83,6 +83,8 @@ void count_instructions(const struct interface *interface, const struct job *job
 	pause_us = simnic() ? 0 : 250 * job->workload.messages + job->bytes / 32;
 	stop_clock(true);
 	CALLGRIND_START_INSTRUMENTATION;
+	/* Only in this thread. Another's calls into the driver would be taken off a total that lacks them. */
+	CALLGRIND_TOGGLE_COLLECT;
 	for (unsigned before = 0, reads;; before = reads, pause_us = 2 * pause_us + 100) {
 		CALLGRIND_ZERO_STATS;
 		reads = run(interface, link, rounds);
@@ -95,6 +97,7 @@ void count_instructions(const struct interface *interface, const struct job *job
 	stop_clock(false);
 	snprintf(label, sizeof(label), "%s %u", job->label, rounds * per_round(job));
 	CALLGRIND_DUMP_STATS_AT(label);
+	CALLGRIND_TOGGLE_COLLECT;
 	CALLGRIND_STOP_INSTRUMENTATION;
 }
 
